@@ -1,0 +1,29 @@
+PYTHON ?= python3
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+
+.PHONY: setup demo lab export test
+
+setup: .venv/installed
+
+.venv/installed: settings.ini constraints.txt pyproject.toml
+	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
+	.venv/bin/pip install --quiet -c constraints.txt -e ".[dev]"
+	touch $@
+
+demo: setup
+	.venv/bin/papermill nbs/train.ipynb runs/demo.ipynb -p run_name demo --log-output --no-progress-bar
+	@echo "Read the report with: .venv/bin/jupyter lab runs/demo.ipynb"
+
+lab: setup
+	.venv/bin/jupyter lab nbs/index.ipynb
+
+export: setup
+	.venv/bin/ruff format --quiet
+	.venv/bin/nbdev-export
+
+test: setup
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	.venv/bin/mypy
+	OMP_NUM_THREADS=1 .venv/bin/nbdev_test --n-workers 2
+	.venv/bin/pytest
