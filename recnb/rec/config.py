@@ -9,9 +9,9 @@ __all__ = ['PRESETS', 'RecConfig']
 from typing import Any, Literal, Self
 
 from pydantic import field_validator, model_validator
-from .templates import ITEM, SHORT_ITEM, SHORT_USER, USER, check_templates
 
 from ..core.config import JobConfig, Location, Mapping, setting
+from .templates import ITEM, SHORT_ITEM, SHORT_USER, USER, check_templates
 
 # %% ../../nbs/rec/config.ipynb #80cb2f6d
 _OURS = {
@@ -25,8 +25,8 @@ _SMALL = _OURS | {
     "model": "HuggingFaceTB/SmolLM2-135M-Instruct",
     "user_template": SHORT_USER,
     "item_template": SHORT_ITEM,
-    "window_size": 4,
-    "title_words": 8,
+    "window_size": 3,
+    "title_words": 7,
     "learning_rate": 2e-5,
     "eval_batch_size": 128,
     "save_steps": 20,
@@ -41,10 +41,10 @@ PRESETS: dict[str, dict[str, Any]] = {
         "warmup_steps": 0,
         "token_budget": 4096,
     },
-    "demo": _SMALL | {"contrastive_steps": 32, "contrastive_batch_size": 16, "max_steps": 8, "max_new_tokens": 24},
+    "demo": _SMALL | {"contrastive_steps": 20, "contrastive_batch_size": 16, "max_steps": 8, "max_new_tokens": 24},
     "cpu": _SMALL
     | {
-        "contrastive_steps": 120,
+        "contrastive_steps": 110,
         "max_steps": 40,
         "max_new_tokens": 32,
         "max_eval_samples": 2000,
