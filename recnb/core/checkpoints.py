@@ -60,7 +60,7 @@ class Checkpoints:
                 self.remove(step)
 
     def rewind(self, step: int, lines: list[dict[str, Any]]) -> None:
-        "Forget all that came after `step`, and any half-written checkpoint. With no checkpoint, `step` is -1."
+        "Forget all that came after `step`, and any half-written checkpoint."
         whole = self.steps()
         for folder in self.run.checkpoints.glob("checkpoint-*"):
             number = int(folder.name.removeprefix("checkpoint-"))
@@ -76,11 +76,11 @@ class Checkpoints:
 
 # %% ../../nbs/core/checkpoints.ipynb #c79114f7
 def resume_step(checkpoints: Checkpoints, config: JobConfig) -> int:
-    "Put the run folder back to the checkpoint to resume from, and return its step: -1 for a fresh start."
-    run, step = checkpoints.run, max(checkpoints.steps(), default=-1)
+    "Put the run folder back to the checkpoint to resume from, and return its step: 0 for a fresh start."
+    run, step = checkpoints.run, max(checkpoints.steps(), default=0)
     lines, named = run.lines, Path(config.resume_from_checkpoint)
     own = named.parent == run.checkpoints.resolve()
-    if config.resume_from_checkpoint and (own or step < 0):
+    if config.resume_from_checkpoint and (own or not step):
         if not (named / "complete").exists():
             raise InputError(f"resume_from_checkpoint: {named} is not a complete checkpoint.")
         step = int(named.name.removeprefix("checkpoint-"))

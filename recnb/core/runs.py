@@ -19,6 +19,7 @@ from typing import Any
 
 import pandas as pd
 from filelock import FileLock, Timeout
+
 from . import hardware
 from .config import JobConfig
 from .errors import InputError, Interrupted
@@ -59,6 +60,10 @@ class Run:
         self.final, self.checkpoints = self.folder / "final", self.folder / "checkpoints"
         self.stop = stop or threading.Event()
         self.step = 0
+
+    @classmethod
+    def of(cls, folder: "str | Path | Run") -> "Run":
+        return folder if isinstance(folder, Run) else cls(folder)
 
     def __repr__(self) -> str:
         return f"Run({str(self.folder)!r})"

@@ -17,14 +17,15 @@ from typing import Any
 
 import torch
 from peft import PeftModel
+from torch.utils.data import DataLoader
+from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments
+
 from . import hardware
 from .checkpoints import Checkpoints, resume_step
 from .config import JobConfig
 from .errors import InputError, suggestion
 from .runs import Run
 from .schedule import Schedule, Step
-from torch.utils.data import DataLoader
-from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments
 
 # %% ../../nbs/core/training.ipynb #a4be7e93
 def training_arguments(config: JobConfig, steps: int) -> TrainingArguments:
@@ -148,7 +149,7 @@ class JobTrainer(Trainer):
         "Train or resume, copy the best checkpoint to `final/`, and return its line of the log."
         self.run.checkpoints.mkdir(exist_ok=True)
         step = resume_step(self.checkpoints, self.job)
-        self.run.step = max(step, 0)
+        self.run.step = step
         if step > len(self.schedule):
             raise InputError(f"The checkpoint is at step {step}, past the {len(self.schedule)} asked for.")
         if len(self.schedule):

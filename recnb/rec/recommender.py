@@ -16,13 +16,6 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from .config import RecConfig
-from .evaluate import masked_window, slices
-from .events import Event
-from .model import RecModel
-from .prompts import Prompter
-from .reading import clean
-from .recpo import mask_seen
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
@@ -33,6 +26,13 @@ from ..core.runs import Run, read_json, write_json
 from ..core.tables import Table
 from ..lm.loading import load_tokenizer, load_trained, max_positions
 from ..lm.model import LanguageModel
+from .config import RecConfig
+from .evaluate import masked_window, slices
+from .events import Event
+from .model import RecModel
+from .prompts import Prompter
+from .reading import clean
+from .recpo import mask_seen
 
 # %% ../../nbs/rec/recommender.ipynb #8a35d1a9
 @dataclass
@@ -70,7 +70,7 @@ class Recommender:
     @classmethod
     def from_run(cls, folder: str | Path | Run, dtype: str = "auto") -> Self:
         "The chosen checkpoint of a finished run. It needs the base model if that run used LoRA, but not the data."
-        run = folder if isinstance(folder, Run) else Run(folder)
+        run = Run.of(folder)
         config, final = (
             RecConfig(**run.settings(RecConfig) | {"dtype": hardware.resolve_dtype(dtype)}),
             run.trained_model(),

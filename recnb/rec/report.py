@@ -9,11 +9,11 @@ __all__ = ['show_data', 'show_curves', 'show_results', 'examples']
 import numpy as np
 import pandas as pd
 from IPython.display import HTML, Markdown, display
+
+from ..core.report import curves, facts, histograms, show_plain_path, table
+from ..core.runs import Run, read_json
 from .config import RecConfig
 from .events import Interactions
-
-from ..core.report import curves, facts, histograms, table
-from ..core.runs import Run, read_json
 
 # %% ../../nbs/rec/report.ipynb #567607a1
 def show_data(data: Interactions, config: RecConfig) -> None:
@@ -66,8 +66,7 @@ def show_results(run: Run) -> None:
             ]
         )
     )
-    if results["plain_path"]:
-        display(facts({"this model ran by the slower, plain path": results["plain_path"]}))
+    show_plain_path(run)
 
 
 def examples(run: Run) -> HTML:

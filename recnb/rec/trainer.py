@@ -12,13 +12,7 @@ from pathlib import Path
 import numpy as np
 import torch
 import torch.nn.functional as F
-from . import recpo
-from .collators import RecBatch, RecCollator
-from .config import RecConfig
-from .evaluate import Evaluator, masked_window, ranking_metrics
-from .events import Interactions
-from .model import RecModel, cosine_scorer
-from .recommender import save_catalog
+from ..core.losses import carry
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
@@ -28,6 +22,13 @@ from ..core.schedule import Schedule, Stage, main_stage
 from ..core.training import JobTrainer
 from ..lm.policy import Policy, token_logps
 from ..lm.sampling import Rollout, sample
+from . import recpo
+from .collators import RecBatch, RecCollator
+from .config import RecConfig
+from .evaluate import Evaluator, masked_window, ranking_metrics
+from .events import Interactions
+from .model import RecModel, cosine_scorer
+from .recommender import save_catalog
 
 # %% ../../nbs/rec/trainer.ipynb #f82beb7c
 def rec_schedule(config: RecConfig, data: Interactions) -> Schedule:
@@ -155,10 +156,10 @@ class RecPOTrainer(JobTrainer):
         yield from _recpo_losses(self, batch, items, groups) if reasoning else _contrastive_losses(self, batch, items)
         assert items.grad is not None
         if fresh.requires_grad:
-            yield _carry(fresh, items.grad)
+            yield carry(fresh, items.grad)
         elif learns:
             for rows in passes:
-                yield _carry(self.lm.states([batch.item_prompts[row] for row in rows]), items.grad[rows])
+                yield carry(self.lm.states([batch.item_prompts[row] for row in rows]), items.grad[rows])
         if self.table is not None:
             self.table[torch.as_tensor(batch.items)] = F.normalize(items.detach(), dim=-1)
 
@@ -185,8 +186,3 @@ class RecPOTrainer(JobTrainer):
     def load_extras(self, folder: Path) -> None:
         if (path := folder / "training_table.safetensors").exists():
             self.table = load_file(path)["embeddings"].to(self.lm.device)
-
-
-def _carry(embeddings: Tensor, gradient: Tensor) -> Tensor:
-    "A loss of zero whose gradient with respect to `embeddings` is `gradient`."
-    return ((embeddings - embeddings.detach()) * gradient).sum()
