@@ -20,6 +20,7 @@ lab: setup
 export: setup
 	.venv/bin/ruff format --quiet
 	.venv/bin/nbdev-export
+	.venv/bin/python tests/parameters_page.py
 
 test: setup
 	.venv/bin/ruff check

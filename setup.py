@@ -12,5 +12,5 @@ setup(
     version=settings["version"],
     description=settings["description"],
     install_requires=settings["requirements"].split(),
-    extras_require={"dev": settings["dev_requirements"].split()},
+    extras_require={"dev": settings["dev_requirements"].split(), "bench": settings["bench_requirements"].split()},
 )

@@ -5,14 +5,15 @@
 # %% auto #0
 __all__ = ['pad', 'split_padded']
 
-# %% ../../nbs/core/batching.ipynb #baf1194d
+# %% ../../nbs/core/batching.ipynb #b03cb53b
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 # %% ../../nbs/core/batching.ipynb #efb15152
-def pad(sequences: Sequence[Sequence[int]], value: int, left: bool = False) -> tuple[Tensor, Tensor]:
+def pad(sequences: Sequence[Any], value: int, left: bool = False) -> tuple[Tensor, Tensor]:
     "Sequences as one matrix, and its mask of real tokens. The mask comes from lengths, never from the pad value."
     rows = [torch.as_tensor(sequence, dtype=torch.long) for sequence in sequences]
     tokens = torch.nn.utils.rnn.pad_sequence(rows, True, value, "left" if left else "right")

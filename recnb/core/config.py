@@ -84,14 +84,15 @@ class Settings(BaseModel):
     gradient_checkpointing: bool = setting(False, "Recompute activations to save memory.")
     learning_rate: float = setting(1e-5, "The peak learning rate.", ge=0)
     warmup_steps: float = setting(0, "Warm-up, in steps or, below 1, as a share of all steps.", ge=0)
-    lr_scheduler_type: Literal["constant", "linear", "cosine", "inverse_sqrt"] = setting(
-        "constant", "What the rate does after warm-up."
+    lr_scheduler_type: Literal["constant", "linear", "cosine", "inverse_sqrt", "held_inverse_sqrt"] = setting(
+        "constant", "What the rate does after warm-up. `held_inverse_sqrt` spends the warm-up at the peak."
     )
     weight_decay: float = setting(0, "AdamW's weight decay.", ge=0)
     optim: str = setting("adamw_torch_fused", "A Trainer optimizer. 8-bit ones need bitsandbytes, else AdamW runs.")
     trainer_args: Mapping = setting({}, "Further `TrainingArguments`, such as `max_grad_norm`.")
 
     eval_freq: float = setting(0, "Validations per epoch, besides the one that ends each stage.", ge=0)
+    eval_steps: int = setting(0, "Steps between validations, in place of `eval_freq`.", ge=0)
     eval_on_start: bool = setting(False, "Validate before the first step too.")
     eval_batch_size: int = setting(32, "Prompts decoded together in evaluation.", ge=1)
     max_eval_samples: int = setting(0, "Score a fixed random sample of this size from each split; 0 is all.", ge=0)

@@ -61,7 +61,7 @@ def show_plain_path(run: Run) -> None:
 def summary(config: JobConfig, *names: str) -> HTML:
     "The run's name, and the settings that a reader wants first."
     shown = {name: getattr(config, name) for name in ("preset", "model", "dtype", "seed", *names)}
-    return facts({"run": config.folder.name} | shown, "setting")
+    return facts({"run": config.folder.name} | {name: value for name, value in shown.items() if value != ""}, "setting")
 
 # %% ../../nbs/core/report.ipynb #11ef73df
 def panels(count: int) -> list[Any]:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
+
 from .config import JobConfig
 
 # %% ../../nbs/core/schedule.ipynb #b942a2b9
@@ -30,8 +31,8 @@ class Stage:
         "The learning rate of the step that follows `done` steps of this stage. Neither end wastes a step on zero."
         warmup = math.ceil(self.warmup * self.steps if self.warmup < 1 else self.warmup)
         if done < warmup:
-            return self.learning_rate * (done + 1) / warmup
-        if self.decay == "inverse_sqrt":
+            return self.learning_rate * (1 if self.decay == "held_inverse_sqrt" else (done + 1) / warmup)
+        if self.decay.endswith("inverse_sqrt"):
             return self.learning_rate * math.sqrt(max(warmup, 1) / (done + 1))
         through = min(1, (done - warmup) / max(1, self.steps - warmup))
         share = {"constant": 1, "linear": 1 - through, "cosine": (1 + math.cos(math.pi * through)) / 2}[self.decay]
@@ -64,9 +65,11 @@ def _shuffled(examples: int, *seed: int) -> np.ndarray:
 class Schedule:
     "All the steps of a run over `examples` training examples, as a map-style data set."
 
-    def __init__(self, stages: list[Stage], examples: int, seed: int, eval_freq: float = 0) -> None:
+    def __init__(
+        self, stages: list[Stage], examples: int, seed: int, eval_freq: float = 0, eval_steps: int = 0
+    ) -> None:
         self.stages = [stage for stage in stages if stage.steps] or stages[-1:]
-        self.examples, self.seed, self.eval_freq = examples, seed, eval_freq
+        self.examples, self.seed, self.eval_freq, self.eval_steps = examples, seed, eval_freq, eval_steps
 
     def __len__(self) -> int:
         return sum(stage.steps for stage in self.stages)
@@ -92,10 +95,11 @@ class Schedule:
         return stage.rate(number - 1)
 
     def periodic(self, number: int) -> bool:
-        "Whether `eval_freq` asks for a validation after this step."
+        "Whether `eval_steps` or `eval_freq` asks for a validation after this step."
         stage, number = self.locate(number)
         per_epoch = math.ceil(self.examples / stage.batch_size)
-        return bool(self.eval_freq) and number % max(1, round(per_epoch / self.eval_freq)) == 0
+        every = self.eval_steps or (self.eval_freq and max(1, round(per_epoch / self.eval_freq)))
+        return bool(every) and number % every == 0
 
     def validates(self, number: int) -> bool:
         stage, within = self.locate(number)

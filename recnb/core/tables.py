@@ -24,7 +24,9 @@ import pyarrow as pa
 
 from .errors import InputError
 
-Columns = Mapping[str, Sequence[str]]  # our name for a column -> other names it goes by, best first
+Columns = Mapping[
+    str, Sequence[str]
+]  # our name for a column -> the names it may have in a file, best first; if none, just ours
 
 # %% ../../nbs/core/tables.ipynb #c96e26db
 @dataclass
@@ -54,7 +56,7 @@ def match_columns(header: Sequence[Any], columns: Columns) -> dict[str, int]:
     keys = [_key(name) for name in header]
     found: dict[str, int] = {}
     for ours, others in columns.items():
-        places = [keys.index(key) for key in map(_key, [*others, ours]) if key in keys]
+        places = [keys.index(key) for key in map(_key, others or [ours]) if key in keys]
         if free := [place for place in places if place not in found.values()]:
             found[ours] = free[0]
     return found
@@ -188,7 +190,7 @@ def read_table(
     found = match_columns(header, columns)
     for ours in required:
         if ours not in found:
-            names = ", ".join(dict.fromkeys([*columns[ours], ours]))
+            names = ", ".join(columns[ours] or [ours])
             raise InputError(f"{table.source} has no {ours} column (one of: {names}). Its columns are {header}.")
     if not found:
         raise InputError(f"{table.source} has none of the columns {list(columns)}. Its columns are {header}.")

@@ -9,21 +9,23 @@ __all__ = ['instruct_schedule', 'InstructTrainer']
 from collections.abc import Iterator
 from dataclasses import replace
 
-from .collators import Labelled
-from .config import InstructConfig
-from .evaluate import answer_loss, answer_losses
 from torch import Tensor
 
 from ..core.runs import Run
 from ..core.schedule import Schedule, main_stage
 from ..core.training import JobTrainer
+from .collators import Labelled
+from .config import InstructConfig
+from .evaluate import answer_loss, answer_losses
 from ..lm.model import LanguageModel
 
 # %% ../../nbs/instruct/trainer.ipynb #ae3c0f0f
 def instruct_schedule(config: InstructConfig, examples: int) -> Schedule:
     "With no training examples there are no steps."
     stage = main_stage("tuning", config, examples)
-    return Schedule([stage if examples else replace(stage, steps=0)], examples, config.seed, config.eval_freq)
+    return Schedule(
+        [stage if examples else replace(stage, steps=0)], examples, config.seed, config.eval_freq, config.eval_steps
+    )
 
 
 class InstructTrainer(JobTrainer):

@@ -50,11 +50,12 @@ ITEM_COLUMNS = {
 
 # %% ../../nbs/rec/reading.ipynb #53372a48
 def _named(known: Columns, given: dict[str, str]) -> Columns:
-    "The user's own name for a column comes before all others."
+    "The user's own name for a column replaces the usual ones. The two tables may still name the item's id differently."
     every = {*EVENT_COLUMNS, *ITEM_COLUMNS}
     for name in given.keys() - every:
         raise InputError(f"columns: {name!r} is not one of {sorted(every)}.{suggestion(name, every)}")
-    return {name: [given[name], *others] if name in given else others for name, others in known.items()}
+    named = {name: [given[name]] for name in known if name in given}
+    return {**known, **named, "item": [*named.get("item", []), *known["item"]]}
 
 
 def _ids(table: Table, column: str) -> pd.Series:

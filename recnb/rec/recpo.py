@@ -11,8 +11,9 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from .config import RecConfig
 from torch import Tensor
+
+from .config import RecConfig
 
 # %% ../../nbs/rec/recpo.ipynb #67d212cf
 def similarity(users: Tensor, items: Tensor, temperature: float) -> Tensor:
@@ -39,7 +40,7 @@ def target_ranks(scores: Tensor, targets: Tensor) -> Tensor:
 def rewards(scores: Tensor, targets: Tensor, k: int, beta: float) -> Tensor:
     "(B, G) rewards from (B, G, items) scores."
     ranks = target_ranks(scores, targets).to(scores.dtype)
-    return (1 - beta) * (ranks <= k) / torch.log2(1 + ranks) + beta * _of_target(scores.softmax(-1), targets)[..., 0]
+    return (1 - beta) * ((ranks <= k) / torch.log2(1 + ranks)) + beta * _of_target(scores.softmax(-1), targets)[..., 0]
 
 
 def advantages(rewards: Tensor, kind: str) -> Tensor:

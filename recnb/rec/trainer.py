@@ -12,11 +12,11 @@ from pathlib import Path
 import numpy as np
 import torch
 import torch.nn.functional as F
-from ..core.losses import carry
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from ..core.losses import carry
 from ..core.runs import Run, replacing
 from ..core.schedule import Schedule, Stage, main_stage
 from ..core.training import JobTrainer
@@ -41,7 +41,9 @@ def rec_schedule(config: RecConfig, data: Interactions) -> Schedule:
         0.1,
         "linear",
     )
-    return Schedule([first, main_stage("recpo", config, examples)], examples, config.seed, config.eval_freq)
+    return Schedule(
+        [first, main_stage("recpo", config, examples)], examples, config.seed, config.eval_freq, config.eval_steps
+    )
 
 # %% ../../nbs/rec/trainer.ipynb #08b2cc79
 def _contrastive_losses(trainer: "RecPOTrainer", batch: RecBatch, items: Tensor) -> Iterator[Tensor]:

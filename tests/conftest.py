@@ -1,0 +1,19 @@
+import os
+from pathlib import Path
+
+import pytest
+
+os.environ.setdefault("MPLBACKEND", "agg")
+
+
+@pytest.fixture(scope="session")
+def root():
+    return Path(__file__).parent.parent
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of public data sets (`data/`) and reference values (`golden/`), which are not part of the project."""
+    if not os.environ.get("RECNB_TEST_DATA"):
+        pytest.skip("RECNB_TEST_DATA is not set")
+    return Path(os.environ["RECNB_TEST_DATA"])
