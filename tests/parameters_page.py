@@ -12,9 +12,9 @@ from recnb.rec.config import RecConfig
 PRESETS = ["demo", "cpu", "gpu", "paper"]
 INTRODUCTION = """# Parameters
 
-Generated from the configs by `make export`. Pass any of these with `-p NAME VALUE`, or set it in a job's parameters cell.
-Give a mapping as JSON: `-p lora_args '{"r": 8}'`. papermill reads `-p run_name 007` as a number; `-r run_name 007` keeps the text.
-A value comes from you, else from the preset, else from the default.
+Pass any of these with `-p NAME VALUE`, or set it in a job's parameters cell. A value comes from you, else from the
+preset, else from the default. Give a mapping as JSON: `-p lora_args '{"r": 8}'`. papermill reads `-p run_name 007` as
+a number; `-r run_name 007` keeps the text. `make export` generates this page from the configs.
 """
 
 

@@ -17,7 +17,9 @@ def test_recpo_step(shared, reduction):
     golden = json.loads((shared / "golden/recpo-step.json").read_text())
     config, given = RecConfig(preset="paper", token_reduction=reduction, **golden["settings"]), golden["inputs"]
     names = "user_embeddings", "fresh_item_embeddings", "token_logps", "token_logps_when_sampled", "item_table"
-    users, items, logps, sampled, table = (torch.tensor(given[name], dtype=torch.double, requires_grad=True) for name in names)
+    users, items, logps, sampled, table = (
+        torch.tensor(given[name], dtype=torch.double, requires_grad=True) for name in names
+    )
     targets = torch.tensor(given["target"])
     labels = torch.tensor([given["fresh_item_ids"].index(target) for target in given["target"]])
     seen = zip(*[(user, item) for user, past in enumerate(given["history"]) for item in past], strict=True)
@@ -40,7 +42,9 @@ def test_recpo_step(shared, reduction):
         "grad_fresh_item_embeddings": items.grad,
     }
     for name, value in ours.items():
-        torch.testing.assert_close(value, torch.tensor(golden["expected"][name], dtype=value.dtype), atol=1e-10, rtol=0, msg=name)
+        torch.testing.assert_close(
+            value, torch.tensor(golden["expected"][name], dtype=value.dtype), atol=1e-10, rtol=0, msg=name
+        )
 
 
 def test_locost_checkpoint_of_the_authors(shared):
@@ -48,13 +52,19 @@ def test_locost_checkpoint_of_the_authors(shared):
     model, report = LOCOSTForConditionalGeneration.from_pretrained(folder, output_loading_info=True)
     assert not report["missing_keys"] and not report["unexpected_keys"]
     golden = load_file(folder / "expected.safetensors")
-    batch, real = {name: golden[name] for name in ("input_ids", "attention_mask", "labels")}, golden["attention_mask"].bool()
+    batch, real = (
+        {name: golden[name] for name in ("input_ids", "attention_mask", "labels")},
+        golden["attention_mask"].bool(),
+    )
     with torch.no_grad():
         in_place = model(**batch)
     output = model(**batch)
     output.loss.backward()
 
-    pairs = [(w.grad, golden[f"grad.layer0.kernel.{name}"]) for name, w in model.encoder.block[0].mixer.kernel.named_parameters()]
+    pairs = [
+        (w.grad, golden[f"grad.layer0.kernel.{name}"])
+        for name, w in model.encoder.block[0].mixer.kernel.named_parameters()
+    ]
     for ours, theirs in pairs:  # these are small, so an absolute tolerance alone would say little
         assert (ours - theirs).norm() < 1e-4 * theirs.norm()
     for one in (output, in_place):
@@ -69,8 +79,14 @@ def test_rouge(shared):
         return (shared / "data" / name).read_text("utf-8").removesuffix("\n").split("\n")
 
     first = rouge(lines("rouge/prediction.txt")[:1], lines("rouge/target.txt")[:1])
-    assert [first[name] for name in ("rouge1", "rouge2", "rougeL")] == pytest.approx([0.51163, 0.39024, 0.51163], abs=1e-5)
+    assert [first[name] for name in ("rouge1", "rouge2", "rougeL")] == pytest.approx(
+        [0.51163, 0.39024, 0.51163], abs=1e-5
+    )
     large = lines("rouge/prediction_large.txt"), lines("rouge/target_large.txt")
     assert [rouge(*large, stem=stem)["rouge1"] for stem in (False, True)] == pytest.approx([0.38553, 0.40512], abs=1e-5)
-    qmsum = rouge(*([line.replace(" . ", " .\n") for line in lines(f"qmsum/{name}.txt")] for name in ("preds", "refs")), stem=True)
-    assert [qmsum[name] for name in ("rouge1", "rouge2", "rougeLsum")] == pytest.approx([0.3609, 0.1137, 0.3128], abs=1e-4)
+    qmsum = rouge(
+        *([line.replace(" . ", " .\n") for line in lines(f"qmsum/{name}.txt")] for name in ("preds", "refs")), stem=True
+    )
+    assert [qmsum[name] for name in ("rouge1", "rouge2", "rougeLsum")] == pytest.approx(
+        [0.3609, 0.1137, 0.3128], abs=1e-4
+    )

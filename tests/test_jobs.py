@@ -19,7 +19,14 @@ from recnb.rec.data import prepare
 @pytest.fixture
 def papermill(root, tmp_path):
     def start(job, name, environment=None, **parameters):
-        command = [sys.executable, "-m", "papermill", root / f"nbs/{job}.ipynb", tmp_path / f"{name}.ipynb", "--inject-paths"]
+        command = [
+            sys.executable,
+            "-m",
+            "papermill",
+            root / f"nbs/{job}.ipynb",
+            tmp_path / f"{name}.ipynb",
+            "--inject-paths",
+        ]
         for key, value in {"preset": "test", "output_dir": tmp_path, **parameters}.items():
             command += ["-p", key, str(value)]
         inherited = {key: value for key, value in os.environ.items() if key != "MPLBACKEND"}
@@ -51,7 +58,11 @@ def test_one_seed_gives_one_report(papermill, tmp_path, job):
     assert one.status["state"] == "completed" and one.results == other.results and one.record["eval_on_start"] is False
     assert (one.final / "model.safetensors").read_bytes() == (other.final / "model.safetensors").read_bytes()
 
-    outputs = [output for cell in json.loads((tmp_path / "hash1.ipynb").read_text())["cells"] for output in cell.get("outputs", [])]
+    outputs = [
+        output
+        for cell in json.loads((tmp_path / "hash1.ipynb").read_text())["cells"]
+        for output in cell.get("outputs", [])
+    ]
     assert sum("image/png" in output.get("data", {}) for output in outputs) == 2
     assert not [output for output in outputs if output.get("name") == "stderr"]
 

@@ -10,7 +10,9 @@ from pathlib import Path
 import pytest
 from parameters_page import page
 
-LAYERS = {"core": set(), "lm": {"core"}, "text": {"core"}} | dict.fromkeys(["rec", "instruct", "locost"], {"core", "lm", "text"})
+LAYERS = {"core": set(), "lm": {"core"}, "text": {"core"}} | dict.fromkeys(
+    ["rec", "instruct", "locost"], {"core", "lm", "text"}
+)
 
 
 def modules(package):

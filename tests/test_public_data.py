@@ -28,7 +28,9 @@ def test_ratings_load(shared, folder, ratings, items, examples):
         examples = len(users) - len(set(users))
     splits = load_interactions(folder / ratings, folder / items)
     assert sum(splits.num_rows.values()) == examples and len(splits["train"]) == examples * 8 // 10
-    assert 8e8 < splits["test"][0]["timestamp"] < 1.8e9 and splits["test"][0]["item_title"] != splits["test"][0]["item_id"]
+    assert (
+        8e8 < splits["test"][0]["timestamp"] < 1.8e9 and splits["test"][0]["item_title"] != splits["test"][0]["item_id"]
+    )
 
 
 def test_dataset_dir_loads_as_it_is(shared):
@@ -36,7 +38,9 @@ def test_dataset_dir_loads_as_it_is(shared):
     data, saved = prepare(RecConfig(preset="paper", dataset_dir=folder)), load_from_disk(folder)
     assert len(data.items) == 356 and "pad_asin" not in data.items.index
     for name, examples in data.splits.items():
-        ours = [(row["user_id"], row["item_id"], row["history_item_id"]) for row in data.to_arrow(examples, 20).to_pylist()]
+        ours = [
+            (row["user_id"], row["item_id"], row["history_item_id"]) for row in data.to_arrow(examples, 20).to_pylist()
+        ]
         assert sorted(ours) == sorted((row["user_id"], row["item_asin"], row["item_asins"]) for row in saved[name])
 
 

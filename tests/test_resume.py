@@ -116,7 +116,9 @@ def test_the_future_and_the_order_of_items_do_not_reach_the_weights(tmp_path):
     full = {name: RecConfig.model_fields[name].default for name in ("user_template", "item_template")}
     run = train_on(tmp_path, "first", ratings, items.assign(average_rating=5.0, rating_number=10), **full)
     ratings.loc[ratings.timestamp > ratings.timestamp.quantile(0.9), "rating"] = 1
-    assert_same(run, train_on(tmp_path, "second", ratings, items.assign(average_rating=1.0, rating_number=99)[::-1], **full))
+    assert_same(
+        run, train_on(tmp_path, "second", ratings, items.assign(average_rating=1.0, rating_number=99)[::-1], **full)
+    )
 
 
 def test_a_catalog_smaller_than_k(tmp_path):
@@ -126,7 +128,9 @@ def test_a_catalog_smaller_than_k(tmp_path):
     assert len(Recommender.from_run(run.folder).recommend(["P000"], k=10).items) == 3
 
 
-@pytest.mark.parametrize("settings", [{"group_size": 1}, {"item_loss_weight": 0}, {"token_loss_weight": 0, "item_weighting": "uniform"}])
+@pytest.mark.parametrize(
+    "settings", [{"group_size": 1}, {"item_loss_weight": 0}, {"token_loss_weight": 0, "item_weighting": "uniform"}]
+)
 def test_each_term_alone_moves_an_adapter_that_plain_peft_loads(tmp_path, settings):
     run = rec.train(RecConfig(preset="test", output_dir=tmp_path, use_lora=True, contrastive_steps=0, **settings))
     model = PeftModel.from_pretrained(load_base("random:llama", "float32"), run.final)

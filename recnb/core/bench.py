@@ -48,8 +48,8 @@ def peak_gib() -> float:
 
 
 def isolated(measure: Callable[..., dict[str, Any]], *arguments: Any) -> dict[str, Any]:
-    "What `measure` returns, with `peak_gib`, or else the `error` that ended it. A GPU's peak can be reset, so there it runs here."
-    if torch.cuda.is_available():
+    "What `measure` returns, with `peak_gib`, or else the `error` that ended it."
+    if torch.cuda.is_available():  # a GPU's peak can be reset, so no new process is needed
         gc.collect()
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
@@ -68,7 +68,7 @@ def isolated(measure: Callable[..., dict[str, Any]], *arguments: Any) -> dict[st
 
 # %% ../../nbs/core/bench.ipynb #b97c107e
 def run_notebook(path: str | Path, **parameters: Any) -> dict[str, Any]:
-    "Run one of our notebooks' code in this process, with `parameters` set after its parameters cell, and return its variables."
+    "Run one of our notebooks in this process, with these `parameters`, and return its variables."
     namespace: dict[str, Any] = {"__name__": "__main__"}
     for number, cell in enumerate(json.loads(Path(path).read_text("utf-8"))["cells"]):
         if cell["cell_type"] == "code":

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+
 from .tables import Table
 
 # %% ../../nbs/core/cells.ipynb #e25083f6

@@ -21,7 +21,7 @@ import pandas as pd
 from filelock import FileLock, Timeout
 
 from . import hardware
-from .config import JobConfig
+from .config import Config, JobConfig
 from .errors import InputError, Interrupted
 
 FORMAT_VERSION = 1
@@ -84,6 +84,10 @@ class Run:
         if record["run"]["job"] != kind.job:
             raise InputError(f"{self.folder} is a run of {record['run']['job']}, not of {kind.job}.")
         return {name: value for name, value in record.items() if name in kind.model_fields}
+
+    def config(self, kind: type[Config], **changes: Any) -> Config:
+        "The run's config, with `changes`."
+        return kind(**self.settings(kind) | changes)
 
     @property
     def status(self) -> dict[str, Any]:

@@ -64,7 +64,7 @@ def _files(path: Path, kinds: Sequence[str]) -> list[Path]:
 def read_tables(
     source: str | Path, columns: Columns, required: Sequence[str] = (), evaluation: bool = False
 ) -> Iterator[Table]:
-    "The tables in `source`. Of a data set with splits, that is `train`, or for `evaluation`, the validation or test split."
+    "The tables in `source`. Of several splits, that is `train`, or for `evaluation`, validation or test."
     if (splits := open_splits(source)) is not None:
         names = (*VALIDATION, "test") if evaluation else ("train",)
         if (split := pick_split(splits, [*splits] if len(splits) == 1 else names)) is None:
@@ -80,7 +80,7 @@ def read_tables(
 
 
 def evaluation_source(train_dataset: str, eval_dataset: str) -> str:
-    "Where evaluation examples come from: `eval_dataset`, else the training set if it has a validation split, else nowhere."
+    "`eval_dataset`, else the training set if that has a validation split, else nothing."
     if eval_dataset or not train_dataset:
         return eval_dataset
     return train_dataset if pick_split(open_splits(train_dataset) or {}, VALIDATION) is not None else ""

@@ -11,13 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from ..core.errors import InputError
+from ..core.runs import Run, replacing
 from .collators import Formatter
 from .config import InstructConfig
 from .evaluate import answers
-
-from ..core import hardware
-from ..core.errors import InputError
-from ..core.runs import Run, replacing
 from ..lm.loading import load_tokenizer, load_trained, max_positions
 from ..lm.model import LanguageModel
 
@@ -31,10 +29,7 @@ class Assistant:
     def from_run(cls, folder: str | Path | Run, dtype: str = "auto") -> Self:
         "The chosen checkpoint of a finished run."
         run = Run.of(folder)
-        config, final = (
-            InstructConfig(**run.settings(InstructConfig) | {"dtype": hardware.resolve_dtype(dtype)}),
-            run.trained_model(),
-        )
+        config, final = run.config(InstructConfig, dtype=dtype), run.trained_model()
         return cls(
             LanguageModel(load_trained(final, config.model, config.dtype), load_tokenizer(str(final)), config.dtype),
             config,
@@ -50,12 +45,7 @@ class Assistant:
         conversations = [
             [{"role": "user", "content": each.strip()}] if isinstance(each, str) else each for each in prompts
         ]
-        changes = {
-            name: value
-            for name, value in (("max_new_tokens", max_new_tokens), ("num_beams", num_beams))
-            if value is not None
-        }
-        config = InstructConfig(**self.config.model_dump() | changes)
+        config = self.config.changed(max_new_tokens=max_new_tokens, num_beams=num_beams)
         replies = answers(self.lm, Assistant(self.lm, config).formatter(), conversations, config)
         return replies[0] if one else replies
 

@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 from jinja2 import TemplateError
-from .config import InstructConfig
-from .data import Example
 
 from ..core.errors import InputError
+from .config import InstructConfig
+from .data import Example
 from ..lm.chat import Chat, Messages
 from ..lm.packing import Tokens
 

@@ -15,13 +15,13 @@ from typing import Any, TypedDict
 
 import numpy as np
 import pandas as pd
-from ..core.sources import evaluation_source, fingerprint, hold_out, read_documents, read_tables
-from .config import InstructConfig
-from .tasks import synthetic_tasks
 
 from ..core.errors import InputError
 from ..core.schedule import fixed_sample
+from ..core.sources import evaluation_source, fingerprint, hold_out, read_documents, read_tables
 from ..core.tables import Table, match_columns, read_table
+from .config import InstructConfig
+from .tasks import synthetic_tasks
 
 COLUMNS = {
     "instruction": ["instruction", "definition", "question"],

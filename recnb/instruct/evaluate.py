@@ -12,18 +12,18 @@ from typing import Any
 
 import numpy as np
 import torch
-from ..core.losses import chunked_cross_entropy
-from .collators import Formatter, Labelled
-from .config import InstructConfig
-from .data import Instructions
-from ..text.rouge import by_line, mean_scores, rouge_each
 from torch import Tensor
 
 from ..core.batching import split_padded
+from ..core.losses import chunked_cross_entropy
 from ..core.runs import Progress, no_progress
+from .collators import Formatter, Labelled
+from .config import InstructConfig
+from .data import Instructions
 from ..lm.chat import Chat, Messages
 from ..lm.model import LanguageModel
 from ..lm.sampling import CACHE_PER_BUDGET, Ending, generate, greedy
+from ..text.rouge import by_line, mean_scores, rouge_each
 
 # %% ../../nbs/instruct/evaluate.ipynb #bfc253ad
 def answer_losses(
@@ -107,7 +107,8 @@ def score(
     "All the scores of one model, with its answers. `loss` is its answer loss, if that is known already."
     replies = answers(lm, formatter, [example["messages"] for example in data.valid], config, progress)
     references = [list(map(by_line, example["references"])) for example in data.valid]
-    each, by_file = rouge_each(list(map(by_line, replies)), references, config.stem), {}
+    each = rouge_each(list(map(by_line, replies)), references, config.stem)
+    by_file: dict[str, list[dict[str, float]]] = {}
     for example, scores in zip(data.valid, each, strict=True):
         by_file.setdefault(example["file"], []).append(scores)
     if loss is None:

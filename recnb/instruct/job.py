@@ -11,15 +11,14 @@ import json
 import threading
 from typing import Any
 
+from ..core.runs import Run, execute, read_json, write_json
+from ..core.training import training_arguments
 from .assistant import Assistant
 from .collators import Formatter, Labelled
 from .config import InstructConfig
 from .data import Instructions, prepare
 from .evaluate import score
 from .trainer import InstructTrainer, instruct_schedule
-
-from ..core.runs import Run, execute, read_json, write_json
-from ..core.training import training_arguments
 from ..lm.loading import load_config, load_for_training, load_tokenizer, max_positions
 from ..lm.model import LanguageModel
 

@@ -10,11 +10,11 @@ import json
 from itertools import islice
 
 from IPython.display import HTML, display
-from .data import Instructions
-from ..text.sentences import words
 
 from ..core.report import curves, excerpt, facts, histograms, show_plain_path, table
 from ..core.runs import Run
+from .data import Instructions
+from ..text.sentences import words
 
 # %% ../../nbs/instruct/report.ipynb #a4c29a10
 def show_data(data: Instructions) -> None:

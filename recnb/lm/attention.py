@@ -13,11 +13,12 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
-from .packing import Pack
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 from transformers import AttentionInterface
+
+from .packing import Pack
 
 ATTENTION = "recnb"
 # Not cuDNN's, which makes a new plan for every shape, and our shapes seldom repeat.

@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
+
 from .attention import PackedLayout, Rules, padded
 from .model import LanguageModel
 from .packing import Tokens, pack
-from torch import Tensor
 
 # %% ../../nbs/lm/decoding.ipynb #cea9a9ae
 class Decoder:
@@ -49,7 +50,7 @@ class Decoder:
         self.first_states = torch.cat(last)[np.argsort(order)].repeat_interleave(group, 0)
 
     def advance(self, rows: np.ndarray, tokens: list[int]) -> Tensor:
-        "Feed a token to each of `rows`, which are sorted, and return their states. A row left out is finished for good."
+        "Feed a token to each of `rows`, which are sorted, and return their states. A row left out is finished."
         live = np.unique(rows // self.group)
         if len(live) <= 0.7 * len(self.held):
             keep = torch.as_tensor(np.searchsorted(self.held, live), device=self.lm.device)

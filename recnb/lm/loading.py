@@ -14,11 +14,11 @@ from typing import Any
 
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model
-from .tiny import RANDOM, byte_tokenizer, random_config, random_model
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
 from ..core import hardware
 from ..core.errors import InputError, suggestion
+from .tiny import RANDOM, byte_tokenizer, random_config, random_model
 
 ALIASES = {"gemma": "google/gemma-2-2b-it", "qwen": "Qwen/Qwen2.5-3B-Instruct", "distilgpt2": "distilbert/distilgpt2"}
 

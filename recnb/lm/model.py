@@ -13,14 +13,14 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
+from torch import Tensor
+
 from ..core.batching import pad, split_padded
+from ..core.errors import InputError
+from ..core.runs import Progress, no_progress
 from .attention import ATTENTION, PackedLayout
 from .loading import stock_attention
 from .packing import Pack, Tokens, pack, split_packed
-from torch import Tensor
-
-from ..core.errors import InputError
-from ..core.runs import Progress, no_progress
 
 # %% ../../nbs/lm/model.ipynb #463bb3f5
 class LanguageModel:
@@ -100,7 +100,8 @@ class LanguageModel:
         self, sequences: Sequence[Tokens], budget: int, most: int = 0, progress: Progress = no_progress, task: str = ""
     ) -> Tensor:
         "The last state of each sequence, in float32, in as many passes as `budget` needs."
-        parts, order = [], []
+        parts = []
+        order: list[int] = []
         for batch in self.split([[sequence] for sequence in sequences], budget, most):
             progress(task, len(order), len(sequences))
             parts.append(self.states([sequences[index] for index in batch]).float())

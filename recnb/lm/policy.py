@@ -9,9 +9,10 @@ __all__ = ['Policy', 'token_logps']
 from dataclasses import dataclass
 
 import torch
-from .model import LanguageModel
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
+
+from .model import LanguageModel
 
 # %% ../../nbs/lm/policy.ipynb #52e5d5a0
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Policy:
     top_p: float = 1
 
     def draw(self, logits: Tensor, uniforms: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        "For each row: a token, its log-probability, and the kept ids (-1 where top-p dropped one; none if all are kept)."
+        "For each row: a token, its log-probability, and the kept ids (-1 if dropped; none if all are kept)."
         kept = torch.zeros(len(logits), 0, dtype=torch.long, device=logits.device)
         if not self.temperature:
             return logits.argmax(-1), logits.new_zeros(len(logits)), kept

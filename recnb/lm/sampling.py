@@ -12,22 +12,22 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
+from transformers import GenerationConfig
+
 from ..core.batching import pad, split_padded
+from ..core.runs import Progress, no_progress
 from .decoding import Decoder
 from .model import LanguageModel
 from .packing import Tokens
 from .policy import Policy
-from torch import Tensor
-from transformers import GenerationConfig
-
-from ..core.runs import Progress, no_progress
 
 CACHE_PER_BUDGET = 32  # a cached token takes a small fraction of the memory of one in a training pass
 
-# %% ../../nbs/lm/sampling.ipynb #ab7058ea
+# %% ../../nbs/lm/sampling.ipynb #6911ee22
 @dataclass
 class Rollout:
-    "One continuation. `tokens` were drawn; `completion` is those less an end-of-turn token, plus the tag if they lack it."
+    "`tokens` were drawn. `completion` is those less an end-of-turn token, plus the tag if they lack it."
 
     tokens: Tokens = field(default_factory=list)
     logps: list[float] = field(default_factory=list)
@@ -142,7 +142,7 @@ def sample(
     seeds: Sequence[Sequence[int]] | None = None,
     with_states: bool = False,
 ) -> list[Rollout]:
-    "`group` continuations of each prompt, prompt by prompt; greedy with no `policy`. Each prompt has its own of `seeds`."
+    "`group` continuations of each prompt, prompt by prompt; greedy with no `policy`. `seeds` has one per prompt."
     seeds = seeds or [[index] for index in range(len(prompts))]
     draws = _Draws(policy or Policy(), ending, [[*seed, member] for seed in seeds for member in range(group)])
     with lm.inference():

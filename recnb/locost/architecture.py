@@ -45,7 +45,7 @@ class LOCOSTConfig(PreTrainedConfig):
         tokens = {"pad_token_id": 0, "eos_token_id": 1, "decoder_start_token_id": 0, "use_cache": True}
         # torch's tanh GELU is T5's `gelu_new` in one kernel, with one saved tensor in place of five.
         fixed = {"is_encoder_decoder": True, "is_gated_act": True, "dense_act_fn": "gelu_pytorch_tanh"}
-        values = FIELDS | tokens | {"is_decoder": False} | fields | fixed
+        values: dict[str, Any] = FIELDS | tokens | {"is_decoder": False} | fields | fixed
         values["num_decoder_layers"] = values["num_decoder_layers"] or values["num_layers"]
         if values["d_state"] < 2 or values["d_state"] % 2:
             raise ValueError("d_state must be even: it counts the real and imaginary parts of the modes.")

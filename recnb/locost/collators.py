@@ -14,9 +14,6 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
-from .config import LocostConfig
-from .data import Corpus, Split
-from .gaps import Pair, gap_examples
 from torch import Tensor
 
 from ..core.batching import pad, split_padded
@@ -24,12 +21,15 @@ from ..core.errors import InputError
 from ..core.schedule import fixed_sample
 from ..core.sources import hold_out
 from ..lm.chat import Chat
+from .config import LocostConfig
+from .data import Corpus, Split
+from .gaps import Pair, gap_examples
 
 _BETWEEN_WORDS = re.compile(r"(?<=\S) (?=\S)")
 
 # %% ../../nbs/locost/collators.ipynb #3e0fcc03
 def _pieces(text: str, size: int = 20_000) -> list[str]:
-    "A long text cut before spaces. A tokenizer needs a hundred times a text's size in memory, and can run pieces in parallel."
+    "A long text cut before spaces, since a tokenizer needs many times a text's size in memory."
     pieces, start = [], 0
     while (cut := _BETWEEN_WORDS.search(text, start + size)) is not None:
         pieces.append(text[start : cut.start()])
@@ -49,7 +49,7 @@ def encode(tokenizer: Any, texts: Sequence[str]) -> Iterator[np.ndarray]:
 
 
 def cut(tokens: np.ndarray, limit: int, is_document: bool) -> np.ndarray:
-    "A cut document keeps its end-of-text token. A cut summary does not, or it would teach the model to stop mid-sentence."
+    "A cut document keeps its end-of-text token. A cut summary does not, or it would teach stopping mid-sentence."
     if len(tokens) <= limit:
         return tokens
     return np.append(tokens[: limit - 1], tokens[-1]) if is_document else tokens[:limit].copy()

@@ -11,8 +11,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from .config import LocostConfig
-from .logbooks import synthetic_logbooks
 
 from ..core.cells import texts
 from ..core.errors import InputError
@@ -28,6 +26,8 @@ from recnb.core.sources import (
     read_documents,
     read_tables,
 )
+from .config import LocostConfig
+from .logbooks import synthetic_logbooks
 
 SUMMARY_COLUMNS = ["summary", "abstract", "highlights", "target", "output", "summary_text"]
 

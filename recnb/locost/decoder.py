@@ -11,13 +11,13 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from .architecture import LOCOSTConfig
 from torch import Tensor, nn
 from torch.nn.attention import sdpa_kernel
 from transformers import GradientCheckpointingLayer
 from transformers.models.t5.modeling_t5 import T5LayerCrossAttention, T5LayerFF, T5LayerNorm, T5LayerSelfAttention
 
 from ..lm.attention import KERNELS
+from .architecture import LOCOSTConfig
 
 # %% ../../nbs/locost/decoder.ipynb #7b877be2
 @dataclass

@@ -47,7 +47,7 @@ class StateSpace(nn.Module):
         A = torch.complex(-self.inv_A_real.double().exp(), self.A_imag.double())
         z = self.log_dt.double().exp()[:, None] * A
         B, C = torch.view_as_complex(self.B.float()), torch.view_as_complex(self.C.float())
-        return factored_kernel(2 * C * (B * (z.expm1() / A).cfloat()), z, length)
+        return factored_kernel(2 * C * (B * (z.expm1() / A).to(B.dtype)), z, length)
 
 
 class Mixer(nn.Module):
@@ -118,7 +118,7 @@ class Encoder(nn.Module):
 
     @contextmanager
     def fixed_kernels(self, length: int) -> Iterator[list[tuple[Tensor, Tensor]]]:
-        "Reuse kernels for inputs of up to `length`. It yields each kernel as built, and the copy that collects its gradient."
+        "Reuse kernels for inputs of up to `length`. Yields each as built, with the copy that collects its gradient."
         built = [layer.mixer.kernel(length) for layer in self.block]
         self.kernels = [kernel.detach().requires_grad_(kernel.requires_grad) for kernel in built]
         try:

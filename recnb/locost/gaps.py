@@ -46,7 +46,7 @@ def _parts(lengths: Sequence[int], limit: int) -> Iterator[slice]:
 
 
 def _mask(texts: Sequence[str], tokens: Sequence[Tokens], share: float, room: int, gap: int, end: int) -> Pair | None:
-    chosen, wanted = set(), min(len(texts) - 1, max(1, round(share * len(texts))))
+    chosen, wanted = set[int](), min(len(texts) - 1, max(1, round(share * len(texts))))
     for index in np.argsort(-gap_scores(texts), kind="stable").tolist():
         if len(chosen) < wanted and len(tokens[index]) <= room:
             chosen.add(index)

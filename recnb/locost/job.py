@@ -12,6 +12,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+
+from ..core.runs import Run, execute, read_json, write_json
+from ..core.training import scores_of, training_arguments
 from .collators import token_pairs
 from .config import LocostConfig
 from .data import Corpus, prepare
@@ -19,9 +22,6 @@ from .gaps import Pair
 from .loading import starting_model, starting_tokenizer
 from .summarize import Summarizer
 from .trainer import LocostTrainer, locost_schedule, summary_scores, target_loss
-
-from ..core.runs import Run, execute, read_json, write_json
-from ..core.training import scores_of, training_arguments
 from ..text.sentences import sentences, words
 
 # %% ../../nbs/locost/job.ipynb #b7ad2e96

@@ -78,6 +78,6 @@ class _Kernel(torch.autograd.Function):
 
 
 def factored_kernel(c: Tensor, z: Tensor, length: int) -> Tensor:
-    "Re Σ c exp(z l), from c (directions, channels, modes) and z (channels, modes). It stops short of `length` if all has decayed."
+    "K from c (directions, channels, modes) and z (channels, modes), short of `length` if all has decayed."
     with torch.autocast(z.device.type, enabled=False):
         return _Kernel.apply(c, z, int(reach(z.detach(), length).max()))

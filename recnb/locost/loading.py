@@ -10,15 +10,15 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from .architecture import FIELDS, SIZES, LOCOSTConfig
-from .config import LocostConfig
-from .model import LOCOSTForConditionalGeneration
 from transformers import AutoModelForSeq2SeqLM, GenerationConfig, PreTrainedConfig
 from transformers.utils import has_file
 
 from ..core.errors import InputError, suggestion
 from ..core.runs import Run
 from ..lm.loading import from_pretrained, load_tokenizer
+from .architecture import FIELDS, SIZES, LOCOSTConfig
+from .config import LocostConfig
+from .model import LOCOSTForConditionalGeneration
 
 T5_TOKENIZER = "google/flan-t5-small"  # every T5 has the same one
 _TOKEN_IDS = ("pad_token_id", "eos_token_id", "decoder_start_token_id")

@@ -7,11 +7,11 @@ __all__ = ['show_data', 'show_curves', 'show_results', 'examples']
 
 # %% ../../nbs/locost/report.ipynb #7e523b26
 from IPython.display import HTML, display
-from .data import Corpus, Split
 
 from ..core.report import curves, excerpt, facts, histograms, table
 from ..core.runs import Run, read_json
 from ..core.schedule import fixed_sample
+from .data import Corpus, Split
 from ..text.sentences import words
 
 # %% ../../nbs/locost/report.ipynb #d77507b0

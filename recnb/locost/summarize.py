@@ -15,10 +15,6 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from .collators import encode
-from .config import LocostConfig
-from .loading import load_locost
-from .model import LOCOSTForConditionalGeneration
 from tqdm.auto import tqdm
 
 from ..core import hardware
@@ -27,6 +23,10 @@ from ..core.errors import InputError
 from ..core.runs import Progress, Run, no_progress
 from ..core.tables import read_text
 from ..lm.loading import load_tokenizer
+from .collators import encode
+from .config import LocostConfig
+from .loading import load_locost
+from .model import LOCOSTForConditionalGeneration
 
 MAX_TOKENS = 4_000_000
 
@@ -41,7 +41,7 @@ class Summarizer:
     def from_run(cls, folder: str | Path | Run, dtype: str = "auto", **settings: Any) -> Self:
         "The chosen checkpoint of a finished run. `settings`, such as `num_beams`, replace the run's."
         run = Run.of(folder)
-        config = LocostConfig(**run.settings(LocostConfig) | {"dtype": hardware.resolve_dtype(dtype)} | settings)
+        config = run.config(LocostConfig, dtype=dtype, **settings)
         final = str(run.trained_model())
         return cls(load_locost(final).to(hardware.device()), load_tokenizer(final), config)
 
@@ -50,7 +50,8 @@ class Summarizer:
 
     def from_tokens(self, documents: Sequence[np.ndarray], progress: Progress = no_progress) -> list[str]:
         "A summary of each tokenized document. Those of similar length are decoded together."
-        config, lengths, done = self.config, [len(tokens) for tokens in documents], {}
+        config, lengths = self.config, [len(tokens) for tokens in documents]
+        done: dict[int, str] = {}
         if max(lengths) > MAX_TOKENS:
             raise InputError(f"A document has {max(lengths):,} tokens, and the limit is {MAX_TOKENS:,}.")
         options = {name: getattr(config, name) for name in ("max_new_tokens", "num_beams", "no_repeat_ngram_size")}
@@ -73,7 +74,8 @@ class Summarizer:
     def summarize(self, documents: str | Path | Iterable[str | Path], show_progress: bool = True) -> Any:
         "The summary of a text or a text file, or a list of summaries for many. An empty document's is empty."
         single = isinstance(documents, str | Path)
-        pending, summaries = iter([documents] if isinstance(documents, str | Path) else documents), []
+        pending = iter([documents] if isinstance(documents, str | Path) else documents)
+        summaries: list[str] = []
         with tqdm(disable=not show_progress, delay=2, leave=False) as bar:
 
             def progress(task: str, done: int, total: int) -> None:
@@ -89,7 +91,7 @@ class Summarizer:
 
 
 def _next_texts(documents: Iterator[str | Path], characters: int = 5_000_000) -> list[str]:
-    "As many documents as it takes to reach about so many `characters`. A one-line string that names a text file is that file."
+    "The next documents, up to about so many `characters`. A short line that ends in .txt or .md names a file."
     texts = []
     for document in documents:
         if not isinstance(document, str | Path):

@@ -10,16 +10,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import torch
-from .collators import passes
-from .config import LocostConfig
-from .gaps import Pair
-from .summarize import Summarizer
 from torch import Tensor
 
 from ..core.losses import carry, chunked_cross_entropy
 from ..core.runs import Progress, Run, no_progress, write_json
 from ..core.schedule import Schedule, main_stage
 from ..core.training import JobTrainer
+from .collators import passes
+from .config import LocostConfig
+from .gaps import Pair
+from .summarize import Summarizer
 from ..text.rouge import by_line, rouge
 
 # %% ../../nbs/locost/trainer.ipynb #6a23b8b2

@@ -9,11 +9,11 @@ __all__ = ['RecBatch', 'RecCollator']
 from dataclasses import dataclass
 
 import numpy as np
-from .events import Interactions
-from .prompts import Prompter
 
 from ..core.schedule import Step
 from ..lm.packing import Tokens
+from .events import Interactions
+from .prompts import Prompter
 
 # %% ../../nbs/rec/collators.ipynb #b13c737e
 @dataclass

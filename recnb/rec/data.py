@@ -10,14 +10,14 @@ from collections import Counter
 from typing import Any
 
 import pandas as pd
+
+from ..core.errors import InputError
 from .config import RecConfig
 from .events import Interactions, split_in_time
 from .filters import filter_events
 from .original import read_dataset_dir
 from .reading import read_events, read_items
 from .shop import synthetic_shop
-
-from ..core.errors import InputError
 
 # %% ../../nbs/rec/data.ipynb #9b0caf0b
 def _catalog(events: pd.DataFrame, metadata: pd.DataFrame, notes: Counter[str]) -> pd.DataFrame:
@@ -52,7 +52,7 @@ def prepare(config: RecConfig) -> Interactions:
     elif config.interactions:
         data = from_tables(config.interactions, config.items or None, config)
     else:
-        data = from_tables(*synthetic_shop(), config.model_copy(update={"paper_filters": False}))
+        data = from_tables(*synthetic_shop(), config.changed(paper_filters=False))
     if config.item_statistics == "train":
         data.use_training_statistics()
     return data
@@ -65,7 +65,7 @@ def load_interactions(interactions: Any, items: Any = None, **settings: Any) -> 
     """
     from datasets import Dataset, DatasetDict
 
-    config = RecConfig(**{"preset": "paper", "paper_filters": False, "dtype": "float32"} | settings)
+    config = RecConfig(preset="paper", paper_filters=False, dtype="float32").changed(**settings)
     data = from_tables(interactions, items, config)
     identity = f"{data.fingerprint()}-{config.window_size}"
     tables = {name: data.to_arrow(examples, config.window_size) for name, examples in data.splits.items()}

@@ -10,12 +10,12 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
-from .config import RecConfig
-from .events import Interactions
-from .recpo import mask_seen, target_ranks
 from torch import Tensor
 
 from ..core.schedule import fixed_sample
+from .config import RecConfig
+from .events import Interactions
+from .recpo import mask_seen, target_ranks
 
 CUTOFFS = (5, 10, 20)
 Scorer = Callable[[slice], Tensor]  # a slice of the examples -> a fresh matrix of their scores

@@ -113,7 +113,7 @@ def split_in_time(events: pd.DataFrame, items: pd.DataFrame, notes: Counter[str]
     if len(examples) < 10:
         dropped = "".join(f" {count:,} {note}." for note, count in notes.items() if count)
         raise InputError(
-            f"Training needs at least 10 events that follow another by the same user; there are {len(examples)}.{dropped}"
+            f"Training needs at least 10 events after users' first ones; there are {len(examples)}.{dropped}"
         )
     splits = dict(zip(SPLITS, np.split(examples, [len(examples) * 8 // 10, len(examples) * 9 // 10]), strict=True))
     columns = items.index.get_indexer(events.item), events.rating.to_numpy(), events.time.to_numpy()

@@ -11,6 +11,11 @@ import threading
 from typing import Any
 
 import numpy as np
+
+from ..core.runs import Run, execute, write_json
+from ..core.training import scores_of, training_arguments
+from ..lm.loading import load_config, load_for_training, load_tokenizer, max_positions
+from ..lm.model import LanguageModel
 from .config import RecConfig
 from .data import prepare
 from .evaluate import Evaluator, ranking_metrics
@@ -19,11 +24,6 @@ from .model import RecModel, cosine_scorer
 from .prompts import Prompter
 from .recommender import Recommender
 from .trainer import RecPOTrainer, rec_schedule
-
-from ..core.runs import Run, execute, write_json
-from ..core.training import scores_of, training_arguments
-from ..lm.loading import load_config, load_for_training, load_tokenizer, max_positions
-from ..lm.model import LanguageModel
 
 # %% ../../nbs/rec/job.ipynb #320c3da8
 def load_model(config: RecConfig) -> RecModel:

@@ -12,15 +12,15 @@ from dataclasses import dataclass
 import pandas as pd
 import torch
 import torch.nn.functional as F
-from .evaluate import Scorer
-from .events import Event
-from .prompts import Prompter
-from .templates import TAG
 from torch import Tensor
 
 from ..core.runs import Progress, no_progress
 from ..lm.model import LanguageModel
 from ..lm.sampling import greedy
+from .evaluate import Scorer
+from .events import Event
+from .prompts import Prompter
+from .templates import TAG
 
 CHUNK = 8192  # prompts tokenized at a time
 

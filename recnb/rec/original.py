@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from .events import SPLITS, Interactions
-from .reading import read_items
 
 from ..core.cells import seconds
 from ..core.errors import InputError
 from ..core.tables import Table
+from .events import SPLITS, Interactions
+from .reading import read_items
 
 _FIELDS = ("item_id", "rating", "timestamp")
 _COLUMNS = ["user_id", *_FIELDS, *(f"history_{name}" for name in _FIELDS)]

@@ -11,14 +11,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import pandas as pd
-from .config import RecConfig
-from .events import Event
-from .templates import TAG, fill
 
 from ..core.errors import InputError
 from ..lm.chat import Chat
 from ..lm.packing import Tokens
 from ..lm.sampling import Ending
+from .config import RecConfig
+from .events import Event
+from .templates import TAG, fill
 
 # %% ../../nbs/rec/prompts.ipynb #226d6ce6
 _UNITS = {"year": 31_557_600, "month": 2_629_800, "day": 86_400, "hour": 3600, "minute": 60}

@@ -93,9 +93,8 @@ def read_items(
     ids = _ids(table, "item")
     if wanted is not None:
         if not (used := ids.isin(wanted)).any():
-            raise InputError(
-                f"{table.source} has none of the events' items: its ids are like {ids.iloc[0]!r}, theirs like {wanted.iloc[0]!r}."
-            )
+            unlike = f"its ids are like {ids.iloc[0]!r}, theirs like {wanted.iloc[0]!r}"
+            raise InputError(f"{table.source} has none of the events' items: {unlike}.")
         notes["item rows with no event (dropped)"] = int((~used).sum())
         ids = ids[used]
     notes["item rows that repeat an id (dropped)"] = int(ids.duplicated().sum())

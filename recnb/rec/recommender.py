@@ -19,7 +19,6 @@ import pandas as pd
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from ..core import hardware
 from ..core.cells import seconds
 from ..core.errors import InputError
 from ..core.runs import Run, read_json, write_json
@@ -71,10 +70,7 @@ class Recommender:
     def from_run(cls, folder: str | Path | Run, dtype: str = "auto") -> Self:
         "The chosen checkpoint of a finished run. It needs the base model if that run used LoRA, but not the data."
         run = Run.of(folder)
-        config, final = (
-            RecConfig(**run.settings(RecConfig) | {"dtype": hardware.resolve_dtype(dtype)}),
-            run.trained_model(),
-        )
+        config, final = run.config(RecConfig, dtype=dtype), run.trained_model()
         lm = LanguageModel(load_trained(final, config.model, config.dtype), load_tokenizer(str(final)), config.dtype)
         model = RecModel(lm, Prompter(lm.tokenizer, config, max_positions(lm.config)))
         table = load_file(final / "items.safetensors")["embeddings"].to(lm.device)

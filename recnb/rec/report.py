@@ -54,8 +54,8 @@ def show_results(run: Run) -> None:
         f"**Chosen: the checkpoint at step {chosen['step']} ({chosen['stage']})**, with a validation NDCG@10 of "
         f"{results['valid']['ndcg@10']:.4f} on {policy['valid_examples']:,} examples. It answers "
         f"**{'with' if chosen['reasoning'] else 'without'} reasoning**, as it was validated.\n\n"
-        f"It was then scored once on {policy['test_examples']:,} test examples. Each ranks all {policy['candidates']:,} items, "
-        f"less the user's {past}, and ties count against the target."
+        f"It was then scored once on {policy['test_examples']:,} test examples. Each ranks all "
+        f"{policy['candidates']:,} items, less the user's {past}, and ties count against the target."
     )
     display(Markdown(text))
     display(

@@ -10,11 +10,11 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
-from .sentences import sentences, words
 from rouge_score.rouge_scorer import RougeScorer
 from rouge_score.tokenizers import DefaultTokenizer
 
 from ..core.errors import InputError
+from .sentences import sentences, words
 
 ROUGES = ("rouge1", "rouge2", "rougeL", "rougeLsum")
 
@@ -38,7 +38,7 @@ def by_line(text: str) -> str:
 def rouge_each(
     predictions: Sequence[str], references: Sequence[str | Sequence[str]], stem: bool = False
 ) -> list[dict[str, float]]:
-    "Each prediction's F1 scores, against the best of its references. A text with no line break is split into sentences."
+    "Each prediction's F1 scores against its best reference. A text with no line break is split into sentences."
     if isinstance(predictions, str) or isinstance(references, str) or not 0 < len(predictions) == len(references):
         raise InputError("ROUGE takes two lists of the same length, with at least one text in each.")
     scorer, scores = RougeScorer(list(ROUGES), tokenizer=_Words(stem)), []
