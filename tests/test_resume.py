@@ -1,6 +1,7 @@
 """Stopping and going on changes nothing, and neither does anything that training should not see."""
 
 import json
+import shutil
 import threading
 
 import pytest
@@ -95,6 +96,18 @@ def test_a_finished_run_is_never_overwritten(job):
     with pytest.raises(InputError, match="learning_rate"):
         job("once", learning_rate=0.123)
     assert files == {path: path.read_bytes() for path in run.folder.rglob("*") if path.is_file()}
+
+
+def test_going_back_to_a_checkpoint_happens_once_and_never_from_nothing(tmp_path):
+    config = RecConfig(preset="test", output_dir=tmp_path, run_name="run", save_steps=1, save_total_limit=1)
+    run = rec.train(config)
+    config = config.changed(resume_from_checkpoint=run.checkpoints / "checkpoint-4")
+    for steps in (4, 6):  # by the second, the named checkpoint may have been pruned
+        assert rec.train(config.changed(max_steps=steps)).status["step"] == steps + 2
+    shutil.rmtree(run.checkpoints)
+    with pytest.raises(InputError, match="no checkpoint to go on from"):
+        rec.train(config.changed(max_steps=8))
+    assert run.status["state"] == "completed" and run.record["max_steps"] == 6
 
 
 def test_a_folder_of_other_files_is_left_alone(tmp_path):

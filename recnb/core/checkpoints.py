@@ -78,9 +78,9 @@ class Checkpoints:
 def resume_step(checkpoints: Checkpoints, config: JobConfig) -> int:
     "Put the run folder back to the checkpoint to resume from, and return its step: 0 for a fresh start."
     run, step = checkpoints.run, max(checkpoints.steps(), default=0)
-    lines, named = run.lines, Path(config.resume_from_checkpoint)
+    lines, named = run.lines, Path(run.resume_from)
     own = named.parent == run.checkpoints.resolve()
-    if config.resume_from_checkpoint and (own or not step):
+    if run.resume_from and (own or not step):
         if not (named / "complete").exists():
             raise InputError(f"resume_from_checkpoint: {named} is not a complete checkpoint.")
         step = int(named.name.removeprefix("checkpoint-"))

@@ -60,6 +60,7 @@ class Run:
         self.final, self.checkpoints = self.folder / "final", self.folder / "checkpoints"
         self.stop = stop or threading.Event()
         self.step = 0
+        self.resume_from = ""  # a checkpoint that this start was newly asked to go back to
 
     @classmethod
     def of(cls, folder: "str | Path | Run") -> "Run":
@@ -160,6 +161,7 @@ def _provenance(config: JobConfig, fingerprint: str) -> dict[str, Any]:
 # %% ../../nbs/core/runs.ipynb #3ed44073
 def _claim(run: Run, config: JobConfig, fingerprint: str) -> bool:
     "Make sure that the locked folder is ours to write, and say whether there is work left in it."
+    run.resume_from = config.resume_from_checkpoint
     if not (run.folder / "config.json").exists():
         if any(path.name not in (".lock", "partial-config.json") for path in run.folder.iterdir()):
             raise InputError(f"{run.folder} holds files that are not a run. Choose another run_name.")
@@ -168,10 +170,16 @@ def _claim(run: Run, config: JobConfig, fingerprint: str) -> bool:
     if not run.lines and not run.final.exists() and not any(run.checkpoints.glob("*")):
         return True  # it never got to a first step, so a corrected command may take its place
     check_same(run, config, fingerprint)
-    if read_json(run.folder / "status.json")["state"] != "completed":
-        return True
     length = ("max_steps", "num_train_epochs", "early_stopping_patience")
-    return any(before[name] != getattr(config, name) for name in length)
+    completed = read_json(run.folder / "status.json")["state"] == "completed"
+    if completed and all(before[name] == getattr(config, name) for name in length):
+        return False
+    resumable = any(run.checkpoints.glob("checkpoint-*/complete"))
+    if run.final.exists() and not resumable:
+        raise InputError(f"{run.folder} has a trained model but no checkpoint to go on from. Choose another run_name.")
+    if resumable and before["resume_from_checkpoint"] == config.resume_from_checkpoint:
+        run.resume_from = ""  # the same command again goes on from where it stopped
+    return True
 
 
 def execute(

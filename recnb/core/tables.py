@@ -12,6 +12,7 @@ import json
 import re
 import warnings
 import zlib
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -85,7 +86,16 @@ def read_text(path: Path) -> str:
         return file.read()
 
 
-def _layout(head: list[str], columns: Columns) -> tuple[int, str, int]:
+def _quotes_are_syntax(lines: Iterator[str], separator: str) -> bool:
+    csv.field_size_limit(2**31 - 1)  # a cell may hold a book
+    try:
+        deque(csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True), maxlen=0)
+    except csv.Error:
+        return False
+    return True
+
+
+def _layout(head: list[str], columns: Columns, enough: int) -> tuple[int, str, int]:
     "How many known columns the best header names, its separator, and the lines above it."
     candidates = [
         (
@@ -97,21 +107,23 @@ def _layout(head: list[str], columns: Columns) -> tuple[int, str, int]:
         for separator in ",\t;|"
         if line.strip()
     ]
-    known, separator, above = max(candidates, key=lambda candidate: candidate[0])
+    known, separator, above = max(candidates, key=lambda found: (min(found[0], enough), -found[2], found[0]))
     return known, separator, above if known else candidates[0][2]
 
 
-def _read_delimited(path: Path, columns: Columns, headerless: Sequence[str]) -> Table:
+def _read_delimited(path: Path, columns: Columns, headerless: Sequence[str], enough: int) -> Table:
     with open_text(path) as file:
         head = list(islice(file, 30))
         if not "".join(head).strip():
             return Table(pd.DataFrame(), str(path))
-        known, separator, above = _layout(head, columns)
+        known, separator, above = _layout(head, columns, enough)
         file.seek(0)
         if not known and headerless and "::" in head[above]:
             lines = pd.Series(file.read().split("\n"))
             rows = lines.str.split("::", n=len(headerless) - 1, expand=True).rename(columns=dict(enumerate(headerless)))
             return Table(rows.set_axis(rows.index + 1), str(path), "line")
+        quoting = csv.QUOTE_MINIMAL if _quotes_are_syntax(islice(file, above, None), separator) else csv.QUOTE_NONE
+        file.seek(0)
         for _ in range(above):
             file.readline()
         with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):  # it warns of dropping cells
@@ -123,7 +135,7 @@ def _read_delimited(path: Path, columns: Columns, headerless: Sequence[str]) -> 
                 skip_blank_lines=False,
                 skipinitialspace=True,
                 index_col=False,
-                quoting=csv.QUOTE_NONE if ":token" in head[above] else csv.QUOTE_MINIMAL,
+                quoting=quoting,
             )
     return Table(rows.set_axis(rows.index + above + 2), str(path))
 
@@ -158,7 +170,7 @@ def _read_json(path: Path, lines: bool) -> Table:
     return _records(numbered, str(path), "line")
 
 # %% ../../nbs/core/tables.ipynb #fa4a82b6
-def _read(source: Any, columns: Columns, headerless: Sequence[str], name: str) -> Table:
+def _read(source: Any, columns: Columns, headerless: Sequence[str], enough: int, name: str) -> Table:
     if not isinstance(source, str | Path):
         rows = source if isinstance(source, pd.DataFrame) else source.to_pandas()
         return Table(rows.set_axis(range(1, len(rows) + 1)), name)
@@ -170,10 +182,10 @@ def _read(source: Any, columns: Columns, headerless: Sequence[str], name: str) -
         if suffix in (".xlsx", ".xls", ".ods"):
             raise InputError(f"{path} is a spreadsheet. Save it as CSV (UTF-8).")
         if suffix == ".parquet":
-            return _read(pd.read_parquet(path), columns, headerless, str(path))
+            return _read(pd.read_parquet(path), columns, headerless, enough, str(path))
         if suffix in (".json", ".jsonl", ".ndjson"):
             return _read_json(path, lines=suffix != ".json")
-        return _read_delimited(path, columns, headerless)
+        return _read_delimited(path, columns, headerless, enough)
     except (pd.errors.ParserError, pd.errors.ParserWarning, csv.Error, pa.ArrowException) as error:
         raise InputError(f"{path} cannot be read as a table: {error}") from None
 
@@ -182,7 +194,7 @@ def read_table(
     source: Any, columns: Columns, required: Sequence[str] = (), headerless: Sequence[str] = (), name: str = "the table"
 ) -> Table:
     "Those of `columns` that a file, DataFrame or Dataset has, without its empty rows."
-    table = _read(source, columns, headerless, name)
+    table = _read(source, columns, headerless, len(required) or 2, name)
     header = list(table.rows.columns)
     rows = _without_empty_rows(table.rows)
     if rows.empty:

@@ -45,10 +45,11 @@ def training_arguments(config: JobConfig, steps: int) -> TrainingArguments:
         "save_strategy": "no",
     }
     known = {field.name for field in dataclasses.fields(TrainingArguments)}
-    decided = {*ours, *type(config).model_fields, "bf16", "fp16", "eval_strategy", "eval_steps", "save_only_model"}
+    decided = {*ours, *type(config).model_fields, "bf16", "fp16", "eval_strategy", "save_only_model"}
+    decided |= {"label_smoothing_factor", "lr_scheduler_kwargs", "deepspeed", "fsdp", "load_best_model_at_end"}
     for name in config.trainer_args:
         if name in decided:
-            raise InputError(f"trainer_args cannot set {name!r}: the job's own parameters decide it.")
+            raise InputError(f"trainer_args cannot set {name!r}: it is one of the job's own parameters, or unused.")
         if name not in known:
             raise InputError(f"trainer_args: TrainingArguments has no {name!r}.{suggestion(name, known)}")
     defaults = {"report_to": "none", "disable_tqdm": True, "logging_nan_inf_filter": False}

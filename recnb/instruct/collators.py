@@ -60,13 +60,17 @@ class Formatter:
         self.max_len = config.max_len or min(2048, positions or 2048)
         self.max_new_tokens = min(config.max_new_tokens, self.max_len // 2)
         self.end = self.chat.end_of_turn() if self.uses_chat else tokenizer.eos_token_id
-        cue = self.chat.encode([self._render([{"role": "user", "content": "@@"}], True).rpartition("@@")[2]])[0]
+        cue = self.chat.encode([self._prompt([{"role": "user", "content": "@@"}]).rpartition("@@")[2]])[0]
         if self.max_len < 4 * len(cue):
             raise InputError(f"max_len must be at least {4 * len(cue)} for a long prompt to keep its cue.")
 
-    def _render(self, messages: Messages, cue: bool) -> str:
+    def _prompt(self, messages: Messages) -> str:
+        "All that comes before the answer in training. A template's own cue may be less, such as no empty thought."
+        return self._render([*messages, {"role": "assistant", "content": _ANSWER}]).rpartition(_ANSWER)[0]
+
+    def _render(self, messages: Messages) -> str:
         if self.uses_chat:
-            return self.chat.render(messages, cue)
+            return self.chat.render(messages, cue=False)
         forms = {
             "system": "{}\n",
             "user": "input: {}\noutput: ",
@@ -80,7 +84,7 @@ class Formatter:
         answers = [self.chat.defuse(message["content"]) for message in messages if message["role"] == "assistant"]
         hidden = [message | {"content": _ANSWER} if message["role"] == "assistant" else message for message in messages]
         try:
-            context, *afters = self._render(hidden, False).split(_ANSWER)
+            context, *afters = self._render(hidden).split(_ANSWER)
         except TemplateError as error:
             raise InputError(
                 f"{example['file']}, line {example['line']}: the chat template refuses it ({error})"
@@ -121,7 +125,7 @@ class Formatter:
 
     def prompts(self, conversations: Sequence[Messages]) -> list[Tokens]:
         "Conversations ready to be continued, with room left for the answer."
-        encoded = self.chat.encode([self._render(messages, True) for messages in conversations])
+        encoded = self.chat.encode([self._prompt(messages) for messages in conversations])
         return [
             np.array(tokens)[_middle_out(len(tokens), self.max_len - self.max_new_tokens)].tolist()
             for tokens in encoded

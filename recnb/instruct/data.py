@@ -25,10 +25,10 @@ from .tasks import synthetic_tasks
 
 COLUMNS = {
     "instruction": ["instruction", "definition", "question"],
-    "input": ["input", "context"],
+    "system": ["system", "system_prompt"],
     "output": ["output", "completion", "response", "answer", "outputs", "answers", "target", "targets", "references"],
     "messages": ["messages", "conversations", "conversation"],
-    **{name: [] for name in ("instruction_with_input", "constraints", "prompt", "instances")},
+    **{name: [] for name in ("input", "context", "instruction_with_input", "constraints", "prompt", "instances")},
 }
 _ROLES = {"system": "system", "user": "user", "human": "user", "assistant": "assistant", "gpt": "assistant"}
 
@@ -44,12 +44,18 @@ def _is_list(value: Any) -> bool:
     return isinstance(value, list | np.ndarray)
 
 
+def _strip(text: str) -> str:
+    "Without the space around it, except for the indentation of a block of code."
+    text = text.strip("\r\n").rstrip()
+    return text if "\n" in text and text.startswith(("  ", "\t")) else text.strip()
+
+
 def _strings(value: Any) -> list[str]:
     "The non-empty texts in a field that holds one or a list."
     values = value if _is_list(value) else [value]
     if any(isinstance(one, dict) or _is_list(one) for one in values):
         raise ValueError(f"expected text, found {str(value)[:60]}")
-    return [text for one in values if not pd.isna(one) and (text := str(one).strip())]
+    return [text for one in values if not pd.isna(one) and (text := _strip(str(one)))]
 
 
 def _objects(value: Any) -> list[dict[str, Any]]:
@@ -88,14 +94,17 @@ def _single(record: dict[str, Any], nested: bool) -> tuple[list[dict[str, str]],
     if fields("instruction_with_input"):
         parts = fields("instruction_with_input", "constraints")
     elif parts := fields("instruction"):
-        parts += fields("constraints", "input") + (["Output:"] if "constraints" in record and not nested else [])
+        parts += fields("constraints", "context", "input") + (
+            ["Output:"] if "constraints" in record and not nested else []
+        )
     else:
-        parts = fields("prompt", "input")
+        parts = fields("prompt", "context", "input")
     if not parts:
         raise ValueError("the instruction or prompt is missing")
     if not fields("output"):
         raise ValueError("the answer is missing (output, completion, response or answer)")
-    return [{"role": "user", "content": "\n".join(parts)}], fields("output")
+    system = [{"role": "system", "content": text} for text in fields("system")]
+    return [*system, {"role": "user", "content": "\n".join(parts)}], fields("output")
 
 
 def _parse(record: dict[str, Any]) -> Iterator[tuple[list[dict[str, str]], list[str]]]:
@@ -163,13 +172,15 @@ def _prompt(example: Example) -> str:
 
 
 def prepare(config: InstructConfig) -> Instructions:
-    "The data that `config` names, or the synthetic tasks if it names no instructions."
-    if config.train_dataset or config.eval_dataset:
+    "The data that `config` names, or the synthetic tasks if it names none."
+    if config.train_dataset or config.eval_dataset or config.perplexity_dataset:
         train = read_examples(config.train_dataset) if config.train_dataset else []
     else:
         train = _examples(read_table(pd.DataFrame(synthetic_tasks()), COLUMNS), "synthetic")
     if source := evaluation_source(config.train_dataset, config.eval_dataset):
         valid = read_examples(source, evaluation=True)
+    elif not train:
+        valid = []
     else:
         held = hold_out(list(map(_prompt, train)))
         train, valid = ([train[index] for index in np.flatnonzero(side)] for side in (~held, held))

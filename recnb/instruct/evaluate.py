@@ -105,6 +105,9 @@ def score(
     progress: Progress = no_progress,
 ) -> dict[str, Any]:
     "All the scores of one model, with its answers. `loss` is its answer loss, if that is known already."
+    plain = perplexity(lm, data.documents, formatter.max_len, config.token_budget, progress) if data.documents else {}
+    if not data.valid:
+        return {"overall": plain, "per_file": {}, "answers": []}
     replies = answers(lm, formatter, [example["messages"] for example in data.valid], config, progress)
     references = [list(map(by_line, example["references"])) for example in data.valid]
     each = rouge_each(list(map(by_line, replies)), references, config.stem)
@@ -113,8 +116,5 @@ def score(
         by_file.setdefault(example["file"], []).append(scores)
     if loss is None:
         loss = answer_loss(lm, formatter.labelled(data.valid), config.token_budget, progress)
-    overall = {"loss": loss, **mean_scores(each)}
-    if data.documents:
-        overall |= perplexity(lm, data.documents, formatter.max_len, config.token_budget, progress)
     files = {name: {"examples": len(scores), **mean_scores(scores)} for name, scores in by_file.items()}
-    return {"overall": overall, "per_file": files, "answers": replies}
+    return {"overall": {"loss": loss, **mean_scores(each), **plain}, "per_file": files, "answers": replies}

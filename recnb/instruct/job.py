@@ -41,15 +41,15 @@ def _tune(config: InstructConfig, data: Instructions, run: Run) -> dict[str, Any
     model = load_for_training(config.model, config.dtype, config.lora_args if config.use_lora else None, config.seed)
     lm = LanguageModel(model, tokenizer, config.dtype)
     if not run.lines:  # until something is logged, the folder may still be taken over by other settings
-        write_json(run.folder / "before.json", score(lm, formatter, data, config, None, run.progress))
+        before = score(lm, formatter, data, config, None, run.progress)
+        write_json(run.folder / "before.json", before)
+        run.log({"step": 0, "stage": "start", **{f"eval_{name}": value for name, value in before["overall"].items()}})
 
     results: dict[str, Any] = {
         "data": {"train": _counts(train), "valid": _counts(valid)},
         "plain_path": lm.plain_reason,
     }
     results["overlap"] = [{"file": example["file"], "line": example["line"]} for example in data.overlap()]
-    if not run.lines:
-        run.log({"step": 0, "stage": "start", "eval_loss": read_json(run.folder / "before.json")["overall"]["loss"]})
     if len(instruct_schedule(config, len(train))):
         best = InstructTrainer(lm, train, valid, config, run).fit()
         results["chosen"] = {"step": best["step"], "loss": best["eval_loss"]}

@@ -18,6 +18,12 @@ from ..text.sentences import words
 
 # %% ../../nbs/instruct/report.ipynb #a4c29a10
 def show_data(data: Instructions) -> None:
+    if data.documents:
+        display(
+            facts({"documents": len(data.documents), "characters": sum(map(len, data.documents))}, "for perplexity")
+        )
+    if not data.valid:
+        return
     overlap = data.overlap()
     counts = {
         "training examples": len(data.train),

@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['Messages', 'Chat']
 
-# %% ../../nbs/lm/chat.ipynb #ddb8f071
+# %% ../../nbs/lm/chat.ipynb #f9ead037
 import re
 from collections.abc import Sequence
+from datetime import date
 from typing import Any
 
 from .packing import Tokens
@@ -33,7 +34,8 @@ class Chat:
     def render(self, messages: Messages, cue: bool = True) -> str:
         "A conversation in the chat template, followed with `cue` by the opening of the assistant's turn."
         safe = [message | {"content": self.defuse(message["content"])} for message in messages]
-        return self.tokenizer.apply_chat_template(safe, tokenize=False, add_generation_prompt=cue)
+        today = date(2025, 1, 1).strftime  # some templates print the date, and a run must not change overnight
+        return self.tokenizer.apply_chat_template(safe, tokenize=False, add_generation_prompt=cue, strftime_now=today)
 
     def encode(self, texts: Sequence[str], add_special_tokens: bool = False) -> list[Tokens]:
         options = {"add_special_tokens": add_special_tokens, "return_attention_mask": False, "verbose": False}

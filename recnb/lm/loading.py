@@ -88,13 +88,10 @@ def load_for_training(name: str, dtype: str, lora_args: dict[str, Any] | None, s
 
 
 def load_trained(folder: Path, base: str, dtype: str) -> Any:
-    "A saved model for inference. An adapter is merged into a fresh copy of `base`, in float32, and rounded once."
+    "A saved model for inference. An adapter is merged only in float32: bfloat16 would round most of it away."
     if (folder / "adapter_config.json").exists():
-        model = PeftModel.from_pretrained(
-            load_base(base, "float32"), str(folder), torch_device="cpu"
-        ).merge_and_unload()
-        for weight in model.parameters():  # not the buffers: rotary frequencies need float32
-            weight.data = weight.data.to(getattr(torch, dtype))
+        model = PeftModel.from_pretrained(load_base(base, dtype), str(folder), torch_device="cpu")
+        model = model.merge_and_unload() if dtype == "float32" else model
     else:
         model = load_base(str(folder), dtype)
     return model.to(hardware.device()).eval().requires_grad_(False)

@@ -29,7 +29,7 @@ class LanguageModel:
     def __init__(self, model: Any, tokenizer: Any, dtype: str = "float32", packed: bool = True) -> None:
         self.model, self.tokenizer, self.dtype = model, tokenizer, getattr(torch, dtype)
         self.config, self.head = model.config.get_text_config(), model.get_output_embeddings()
-        if len(tokenizer) > model.get_input_embeddings().num_embeddings:
+        if tokenizer.vocab_size > model.get_input_embeddings().num_embeddings:
             raise InputError("The tokenizer has more tokens than the model. Do they belong together?")
         self.logit_cap = getattr(self.config, "final_logit_softcapping", None)
         self.logit_scale = (getattr(self.config, "logit_scale", None) or 1) / getattr(self.config, "logits_scaling", 1)

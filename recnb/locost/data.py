@@ -17,12 +17,11 @@ from ..core.errors import InputError
 from ..core.schedule import fixed_sample
 from recnb.core.sources import (
     DOCUMENT_COLUMNS,
-    VALIDATION,
+    choose_split,
     evaluation_source,
     fingerprint,
     hold_out,
     open_splits,
-    pick_split,
     read_documents,
     read_tables,
 )
@@ -56,8 +55,7 @@ class Split:
 
 
 def _read(source: str, config: LocostConfig, evaluation: bool) -> Split:
-    splits = open_splits(source) or {}
-    split = pick_split(splits, [*splits] if len(splits) == 1 else (*VALIDATION, "test") if evaluation else ["train"])
+    split = choose_split(source, splits, evaluation) if (splits := open_splits(source)) else None
     if split is not None and {"input_ids", "labels"} <= set(split.column_names):
         wanted = [name for name in ("input_ids", "attention_mask", "labels") if name in split.column_names]
         return Split([], [], split.select_columns(wanted).with_format(None))

@@ -27,7 +27,7 @@ _TOKEN_IDS = ("pad_token_id", "eos_token_id", "decoder_start_token_id")
 def from_t5(t5: Any, **fields: Any) -> LOCOSTForConditionalGeneration:
     "A LOCOST of `t5`'s shape, with all of its weights that fit. `fields` may set `d_state` and the like."
     tied = torch.equal(t5.lm_head.weight, t5.shared.weight)
-    if t5.config.feed_forward_proj != "gated-gelu" or tied != t5.config.scale_decoder_outputs:
+    if t5.config.feed_forward_proj != "gated-gelu" or tied != getattr(t5.config, "scale_decoder_outputs", False):
         raise InputError("init_from needs a T5 v1.1 or Flan-T5 model. The first T5 has other feed-forward layers.")
     shape = {name: getattr(t5.config, name) for name in FIELDS if hasattr(t5.config, name)}
     model = LOCOSTForConditionalGeneration(LOCOSTConfig(**shape | {"tie_word_embeddings": tied} | fields))

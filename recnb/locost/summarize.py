@@ -8,7 +8,7 @@ __all__ = ['MAX_TOKENS', 'Summarizer', 'summarize']
 # %% ../../nbs/locost/summarize.ipynb #aaa94456
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -90,16 +90,22 @@ class Summarizer:
         return summaries[0] if single else summaries
 
 
+def _is_file(document: str | Path) -> bool:
+    "A `Path`, or a string that names a file, or one that was plainly meant to."
+    if isinstance(document, Path):
+        return True
+    with suppress(OSError, ValueError):
+        return len(document) < 1024 and bool(re.fullmatch(r"\S+\.(txt|md|gz)", document) or Path(document).is_file())
+    return False
+
+
 def _next_texts(documents: Iterator[str | Path], characters: int = 5_000_000) -> list[str]:
-    "The next documents, up to about so many `characters`. A short line that ends in .txt or .md names a file."
+    "The next documents, up to about so many `characters`."
     texts = []
     for document in documents:
         if not isinstance(document, str | Path):
             raise InputError(f"A document is a text or a path; got {document!r:.80}.")
-        is_name = (
-            isinstance(document, str) and len(document) < 256 and re.fullmatch(r".+\.(txt|md)(\.gz)?", document, re.I)
-        )
-        texts.append(read_text(Path(document).expanduser()) if isinstance(document, Path) or is_name else document)
+        texts.append(read_text(Path(document).expanduser()) if _is_file(document) else str(document))
         if (characters := characters - len(texts[-1])) <= 0:
             break
     return texts

@@ -13,9 +13,9 @@ from typing import Any
 
 import pandas as pd
 
-from ..core.cells import numbers, seconds, texts
+from ..core.cells import ids, numbers, seconds, texts
 from ..core.errors import InputError, suggestion
-from ..core.tables import Columns, Table, read_table
+from ..core.tables import Columns, read_table
 
 _ITEM_ID = [
     "parent_asin",
@@ -58,19 +58,13 @@ def _named(known: Columns, given: dict[str, str]) -> Columns:
     return {**known, **named, "item": [*named.get("item", []), *known["item"]]}
 
 
-def _ids(table: Table, column: str) -> pd.Series:
-    ids = texts(table, column)
-    table.refuse(ids == "", column, "is empty")
-    return ids
-
-
 def read_events(source: Any, columns: dict[str, str], time_format: str = "") -> pd.DataFrame:
     "Events with `user`, `item`, `rating` and `time` in seconds, oldest first. The file's order breaks ties."
     required = ["user", "item", "time", *({"rating"} & columns.keys())]
     table = read_table(
         source, _named(EVENT_COLUMNS, columns), required, ["user", "item", "rating", "time"], "interactions"
     )
-    events = pd.DataFrame({"user": _ids(table, "user"), "item": _ids(table, "item")})
+    events = pd.DataFrame({"user": ids(table, "user"), "item": ids(table, "item")})
     events = events.assign(rating=numbers(table, "rating"), time=seconds(table, "time", time_format))
     return events.sort_values("time", kind="stable", ignore_index=True)
 
@@ -90,16 +84,16 @@ def read_items(
     "Items by id, of those `wanted`. `paper_keeps` marks the ones that pass the paper's filter."
     required = ["item", "title", *(ITEM_COLUMNS.keys() & columns.keys())]
     table = read_table(source, _named(ITEM_COLUMNS, columns), required, ["item", "title", "genres"], "items")
-    ids = _ids(table, "item")
+    keys = ids(table, "item")
     if wanted is not None:
-        if not (used := ids.isin(wanted)).any():
-            unlike = f"its ids are like {ids.iloc[0]!r}, theirs like {wanted.iloc[0]!r}"
+        if not (used := keys.isin(wanted)).any():
+            unlike = f"its ids are like {keys.iloc[0]!r}, theirs like {wanted.iloc[0]!r}"
             raise InputError(f"{table.source} has none of the events' items: {unlike}.")
         notes["item rows with no event (dropped)"] = int((~used).sum())
-        ids = ids[used]
-    notes["item rows that repeat an id (dropped)"] = int(ids.duplicated().sum())
-    ids = ids.drop_duplicates()
-    table.rows = table.rows.loc[ids.index]
+        keys = keys[used]
+    notes["item rows that repeat an id (dropped)"] = int(keys.duplicated().sum())
+    keys = keys.drop_duplicates()
+    table.rows = table.rows.loc[keys.index]
 
     title, description = texts(table, "title"), texts(table, "description")
     for stand_in in ("features", "genres", "store"):
@@ -111,5 +105,5 @@ def read_items(
     plausible = (
         (title.str.len() > 1) & (title.str.split().str.len() <= 20) & ~title.str.contains("<span id", regex=False)
     )
-    items["paper_keeps"] = plausible & numbers(table, "price", strict=False).notna()
-    return items.set_axis(pd.Index(ids))
+    items["paper_keeps"] = plausible & texts(table, "price").str.fullmatch(r"[$€£]? ?\d[\d., ]*[$€£]?")
+    return items.set_axis(pd.Index(keys))

@@ -10,6 +10,7 @@ import math
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -19,10 +20,9 @@ import pandas as pd
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from ..core.cells import seconds
+from ..core.cells import epoch_seconds
 from ..core.errors import InputError
 from ..core.runs import Run, read_json, write_json
-from ..core.tables import Table
 from ..lm.loading import load_tokenizer, load_trained, max_positions
 from ..lm.model import LanguageModel
 from .config import RecConfig
@@ -57,7 +57,12 @@ def _is_list(value: Any) -> bool:
 
 
 def _seconds(when: Any) -> float:
-    return float(seconds(Table(pd.DataFrame({"time": [when]}, index=[1]), "history", "value"), "time").iloc[0])
+    if isinstance(when, int | float | np.number):
+        return float(epoch_seconds(when))
+    try:
+        return pd.Timestamp(datetime.fromisoformat(when) if isinstance(when, str) else when).timestamp()
+    except (TypeError, ValueError):
+        raise InputError(f"A time is an epoch time, a datetime, or text such as 2024-03-01; got {when!r}.") from None
 
 # %% ../../nbs/rec/recommender.ipynb #90ea15a3
 class Recommender:

@@ -16,12 +16,13 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from ..core.batching import split_padded
 from ..core.losses import carry
 from ..core.runs import Run, replacing
 from ..core.schedule import Schedule, Stage, main_stage
 from ..core.training import JobTrainer
 from ..lm.policy import Policy, token_logps
-from ..lm.sampling import Rollout, sample
+from ..lm.sampling import CACHE_PER_BUDGET, Rollout, sample
 from . import recpo
 from .collators import RecBatch, RecCollator
 from .config import RecConfig
@@ -130,8 +131,13 @@ class RecPOTrainer(JobTrainer):
         config, size = self.job, self.job.group_size
         policy = Policy(config.gen_temperature, config.gen_top_k, config.gen_top_p)
         seeds = [[config.seed, batch.step.number, example] for example in batch.examples.tolist()]
-        flat = sample(self.lm, batch.prompts, self.rec.prompter.ending, self.token_budget, policy, size, seeds)
-        return [flat[start : start + size] for start in range(0, len(flat), size)]
+        cached, groups = [len(prompt) + size * config.max_new_tokens for prompt in batch.prompts], {}
+        for users in split_padded(cached, CACHE_PER_BUDGET * self.token_budget):
+            prompts, own_seeds = [batch.prompts[user] for user in users], [seeds[user] for user in users]
+            flat = sample(self.lm, prompts, self.rec.prompter.ending, self.token_budget, policy, size, own_seeds)
+            for place, user in enumerate(users):
+                groups[user] = flat[place * size : (place + 1) * size]
+        return [groups[user] for user in range(len(seeds))]
 
     def reward(self, embeddings: Tensor, examples: np.ndarray, rollouts: list[Rollout]) -> Tensor:
         "(B, G) rewards. A subclass may also judge the `rollouts` themselves, which are listed user by user."
