@@ -608,6 +608,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                    'recnb.rec.filters.filter_events': ('rec/filters.html#filter_events', 'recnb/rec/filters.py'),
                                    'recnb.rec.filters.paper_window': ('rec/filters.html#paper_window', 'recnb/rec/filters.py')},
             'recnb.rec.job': { 'recnb.rec.job._fit': ('rec/job.html#_fit', 'recnb/rec/job.py'),
+                               'recnb.rec.job._shown': ('rec/job.html#_shown', 'recnb/rec/job.py'),
                                'recnb.rec.job._test': ('rec/job.html#_test', 'recnb/rec/job.py'),
                                'recnb.rec.job.load_model': ('rec/job.html#load_model', 'recnb/rec/job.py'),
                                'recnb.rec.job.train': ('rec/job.html#train', 'recnb/rec/job.py')},

@@ -42,7 +42,7 @@ def chunked_cross_entropy(
     states: Tensor, labels: Tensor, head: Callable[[Tensor], Tensor], weight: float = 1, smoothing: float = 0
 ) -> Iterator[Tensor]:
     "The parts of `weight` times the summed cross-entropy. In training, backpropagate each as it comes."
-    chunks = -(-len(labels) // (2048 if states.is_cuda else 384))
+    chunks = -(-len(labels) // (2048 if states.is_cuda else 512))
     held = states.detach().requires_grad_(states.requires_grad)
     for part, wanted in zip(held.tensor_split(chunks), labels.tensor_split(chunks), strict=True):
         yield weight * _CrossEntropy.apply(head(part), wanted, smoothing)

@@ -14,6 +14,7 @@ from typing import Any
 from .packing import Tokens
 
 Messages = list[dict[str, str]]
+_TODAY = re.compile(r"""strftime_now\((['"])(.*?)\1\)""")
 
 # %% ../../nbs/lm/chat.ipynb #4d4154f4
 class Chat:
@@ -34,8 +35,11 @@ class Chat:
     def render(self, messages: Messages, cue: bool = True) -> str:
         "A conversation in the chat template, followed with `cue` by the opening of the assistant's turn."
         safe = [message | {"content": self.defuse(message["content"])} for message in messages]
-        today = date(2025, 1, 1).strftime  # some templates print the date, and a run must not change overnight
-        return self.tokenizer.apply_chat_template(safe, tokenize=False, add_generation_prompt=cue, strftime_now=today)
+        # Some templates print today's date, and a run must not change overnight.
+        template = _TODAY.sub(lambda call: repr(date(2025, 1, 1).strftime(call[2])), self.tokenizer.get_chat_template())
+        return self.tokenizer.apply_chat_template(
+            safe, chat_template=template, tokenize=False, add_generation_prompt=cue
+        )
 
     def encode(self, texts: Sequence[str], add_special_tokens: bool = False) -> list[Tokens]:
         options = {"add_special_tokens": add_special_tokens, "return_attention_mask": False, "verbose": False}

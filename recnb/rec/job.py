@@ -36,19 +36,32 @@ def load_model(config: RecConfig) -> RecModel:
     return RecModel(LanguageModel(model, tokenizer, config.dtype), prompter)
 
 
-def _fit(config: RecConfig, data: Interactions, run: Run) -> dict[str, Any]:
+def _shown(test: Evaluator) -> np.ndarray:
+    "The test examples that the report shows: evenly spread, whatever their results."
+    return np.unique(np.linspace(0, len(test.examples) - 1, 5).astype(int))
+
+
+def _fit(config: RecConfig, data: Interactions, run: Run) -> tuple[dict[str, Any], list[str]]:
+    "The results so far and, if RecPO ran but was not chosen, how its last checkpoint reasons about the shown examples."
     trainer = RecPOTrainer(load_model(config), data, config, run)
     best = trainer.fit()
     ends = {line["stage"]: line for line in trainer.checkpoints.validations()}
-    return {
+    unused: list[str] = []
+    if "recpo" in ends and not trainer.reasons_at(best["step"]):
+        test = Evaluator(data, "test", config)
+        _, unused = trainer.rec.embed_users(
+            data.histories(test.examples[_shown(test)], config.window_size), reasoning=True
+        )
+    results = {
         "valid": scores_of(best),
         "chosen": {"step": best["step"], "stage": best["stage"], "reasoning": trainer.reasons_at(best["step"])},
         "stages": {stage: {"step": line["step"], **scores_of(line)} for stage, line in ends.items()},
         "plain_path": trainer.lm.plain_reason,
     }
+    return results, unused
 
 
-def _test(config: RecConfig, data: Interactions, run: Run) -> dict[str, Any]:
+def _test(config: RecConfig, data: Interactions, run: Run, unused: list[str]) -> dict[str, Any]:
     recommender = Recommender.from_run(run, config.dtype)
     test, valid = Evaluator(data, "test", config), Evaluator(data, "valid", config)
     histories = data.histories(test.examples, config.window_size)
@@ -57,7 +70,7 @@ def _test(config: RecConfig, data: Interactions, run: Run) -> dict[str, Any]:
     )
     ranks = test.ranks(cosine_scorer(users, recommender.table))
 
-    shown = np.unique(np.linspace(0, len(ranks) - 1, 5).astype(int))  # evenly spread, whatever their results
+    shown = _shown(test)
     seen = [data.seen(test.examples[[row]], test.window)[1].tolist() for row in shown]
     tops = recommender.nearest(users[shown], seen, 5, [reasonings[row] for row in shown], [[] for _ in shown])
     examples = [
@@ -65,6 +78,8 @@ def _test(config: RecConfig, data: Interactions, run: Run) -> dict[str, Any]:
         | {"next item": data.items.title.iloc[data.item[test.examples[row]]], "its rank": int(ranks[row])}
         for row, top in zip(shown, tops, strict=True)
     ]
+    for example, reasoning in zip(examples, unused, strict=False):
+        example["reasoning after RecPO (not chosen, so not used)"] = reasoning
     write_json(run.folder / "examples.json", examples)
     write_json(run.folder / "test_ranks.json", ranks.tolist())
     policy = {"candidates": len(data.items), "masked_history": config.mask_history, "ties": "against the target"}
@@ -81,8 +96,8 @@ def train(config: RecConfig, stop: threading.Event | None = None) -> Run:
     data = prepare(config)
 
     def work(run: Run) -> dict[str, Any]:
-        results = _fit(config, data, run)
+        results, unused = _fit(config, data, run)
         gc.collect()  # the trainer's model makes room for the chosen one
-        return results | _test(config, data, run)
+        return results | _test(config, data, run, unused)
 
     return execute(config, data.fingerprint(), work, len(rec_schedule(config, data)), stop)

@@ -72,4 +72,4 @@ def show_results(run: Run) -> None:
 def examples(run: Run) -> HTML:
     "A few test users, evenly spread over the split."
     rows = read_json(run.folder / "examples.json")
-    return table([row | {"reasoning": row["reasoning"] or "(none)"} for row in rows])
+    return table([{name: value for name, value in row.items() if value != ""} for row in rows])
