@@ -313,6 +313,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                     'recnb.lm.attention.Rules.weights': ('lm/attention.html#rules.weights', 'recnb/lm/attention.py'),
                                     'recnb.lm.attention._attend_block': ('lm/attention.html#_attend_block', 'recnb/lm/attention.py'),
                                     'recnb.lm.attention._attention': ('lm/attention.html#_attention', 'recnb/lm/attention.py'),
+                                    'recnb.lm.attention._dropout': ('lm/attention.html#_dropout', 'recnb/lm/attention.py'),
                                     'recnb.lm.attention._explicit': ('lm/attention.html#_explicit', 'recnb/lm/attention.py'),
                                     'recnb.lm.attention._similar': ('lm/attention.html#_similar', 'recnb/lm/attention.py'),
                                     'recnb.lm.attention.padded': ('lm/attention.html#padded', 'recnb/lm/attention.py')},

@@ -24,23 +24,24 @@ from .worker import ENVIRONMENT, EXIT_CODES
 
 # %% ../../nbs/core/launch.ipynb #4f4879c0
 class Monitor:
-    "Shows a run's status: a bar in the notebook, and for a terminal, a line as each new task begins."
+    "Shows a run's status: a bar in the notebook, and for a terminal, a line for each quarter of a long task."
 
     def __init__(self) -> None:
         self.started = time.monotonic()
-        self.seen: set[str] = set()
+        self.printed = self.started
+        self.seen: set[tuple[str, int]] = set()
         self.bar = display({"text/plain": "starting"}, raw=True, display_id=True) if get_ipython() else None
 
     def show(self, status: dict[str, Any]) -> None:
         minutes, seconds = divmod(int(time.monotonic() - self.started), 60)
         task, done, total = status.get("task", status["state"]), status.get("done", 0), status.get("total", 0)
-        if task not in self.seen:
-            self.seen.add(task)
-            print(f"{minutes:3}:{seconds:02}  {task}", flush=True)
+        text = f"{minutes}:{seconds:02} {task}" + (f", {done:,} of {total:,}" if total else "")
+        quarter = 4 * done // max(total, 1) if (task, 0) in self.seen else 0
+        if (task, quarter) not in self.seen and (not quarter or time.monotonic() > self.printed + 30):
+            self.seen.add((task, quarter))
+            self.printed = time.monotonic()
+            print(text, flush=True)
         if self.bar:
-            text = (
-                f"{task}{f', {done:,} of {total:,}' if total else ''} (step {status['step']:,}, {minutes}:{seconds:02})"
-            )
             value = 1 if status["state"] == "completed" else done / max(total, 1)
             html = f'<progress value="{value:.3f}"></progress> {escape(text)}'
             self.bar.update({"text/plain": text, "text/html": html}, raw=True)

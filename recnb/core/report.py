@@ -84,11 +84,16 @@ def curves(run: Run, labels: Mapping[str, str], baselines: Mapping[str, float] |
     colours = {stage: f"C{index}" for index, stage in enumerate(metrics.stage.unique())}
     axes = panels(len(labels))
     for panel, (name, label) in zip(axes, labels.items(), strict=True):
-        for stage, lines in metrics.dropna(subset=name).groupby("stage", sort=False):
-            points = thin(lines[["step", name]])
-            panel.plot(
-                points.step, points[name], "o-" if len(points) < 30 else "-", color=colours[stage], label=stage, ms=4
-            )
+        logged = metrics.dropna(subset=name)
+        if len(logged) < 30:
+            panel.plot(logged.step, logged[name], color="lightgrey")
+        for stage, lines in logged.groupby("stage", sort=False):
+            points, style = thin(lines[["step", name]]), {"color": colours[stage], "label": stage}
+            if len(logged) < 30:
+                panel.plot(points.step, points[name], "o", **style)
+            else:
+                panel.plot(points.step, points[name], color=colours[stage], alpha=0.25)
+                panel.plot(points.step, points[name].rolling(9, min_periods=1, center=True).mean(), **style)
         panel.set(xlabel="step", ylabel=label)
         panel.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     for name, level in (baselines or {}).items():
@@ -101,8 +106,8 @@ def curves(run: Run, labels: Mapping[str, str], baselines: Mapping[str, float] |
 def histograms(values: Mapping[str, Any], counted: str) -> None:
     "A histogram for each entry of `values`, whose name labels its axis."
     for panel, (label, numbers) in zip(panels(len(values)), values.items(), strict=True):
-        low, high = int(np.min(numbers)), int(np.max(numbers))
-        width = max(1, -(-(high - low + 1) // 30))
-        panel.hist(numbers, bins=np.arange(low, high + width + 1, width) - 0.5)
+        width = 1 + int(np.max(numbers)) // 40
+        panel.hist(numbers, bins=np.arange(0, np.max(numbers) + width + 1, width) - 0.5)
+        panel.xaxis.set_major_locator(MaxNLocator(6, integer=True))
         panel.set(xlabel=label, ylabel=counted)
     plt.show()

@@ -18,7 +18,8 @@ PRESETS: dict[str, dict[str, Any]] = {
     | {"model": "random:llama", "max_steps": 3, "train_batch_size": 4, "max_new_tokens": 6, "max_eval_samples": 8}
     | {"learning_rate": 1e-2, "warmup_steps": 0},
     "demo": _OURS | {"max_steps": 40, "learning_rate": 2e-4, "max_new_tokens": 12, "max_len": 128},
-    "cpu": _OURS | {"max_len": 512, "max_new_tokens": 64, "max_eval_samples": 500, "save_steps": 50},
+    "cpu": _OURS
+    | {"max_len": 512, "max_new_tokens": 64, "max_eval_samples": 500, "save_steps": 50, "token_budget": 768},
     "gpu": _OURS
     | {"num_train_epochs": 3, "learning_rate": 5e-5, "train_batch_size": 32, "token_budget": 8192}
     | {"eval_batch_size": 256, "save_steps": 500},

@@ -43,7 +43,15 @@ class Rules:
         scores = products.float() * self.scaling
         if self.softcap:
             scores = torch.tanh(scores / self.softcap) * self.softcap
-        return F.dropout(scores.masked_fill(~allowed, -torch.inf).softmax(-1), self.dropout).to(products.dtype)
+        weights = scores.masked_fill_(~allowed, -torch.inf).softmax(-1)
+        return (_dropout(weights, self.dropout) if self.dropout else weights).to(products.dtype)
+
+
+def _dropout(values: Tensor, rate: float) -> Tensor:
+    "Dropout that cuts each random 64-bit word in four. A CPU draws one number at a time, and that is most of the cost."
+    words = torch.empty(-(-values.numel() // 4), dtype=torch.int64, device=values.device).random_(-(2**63), None)
+    dropped = words.view(torch.int16)[: values.numel()].view_as(values) < round(rate * 2**16) - 2**15
+    return values.masked_fill(dropped, 0).div_(1 - rate)
 
 
 def _attention(
@@ -137,10 +145,12 @@ class PackedLayout:
 
 
 def _attend_block(query: Tensor, key: Tensor, value: Tensor, allowed: Tensor, rules: Rules) -> Tensor:
-    if (repeats := query.shape[1] // key.shape[1]) > 1 and (rules.softcap or query.is_cuda):
+    if (repeats := query.shape[1] // key.shape[1]) > 1 and (rules.softcap or rules.dropout or query.is_cuda):
         key, value = key.repeat_interleave(repeats, 1), value.repeat_interleave(repeats, 1)
     if rules.softcap:  # no fused kernel caps scores, and the scores are too large to keep for the backward pass
         return checkpoint(_explicit, query, key, value, allowed, rules, use_reentrant=False)
+    if rules.dropout and not query.is_cuda:  # nor does the CPU's kernel drop any
+        return _explicit(query, key, value, allowed, rules)
     with sdpa_kernel(KERNELS):
         return F.scaled_dot_product_attention(
             query, key, value, allowed, rules.dropout, scale=rules.scaling, enable_gqa=query.shape[1] != key.shape[1]
