@@ -5,7 +5,9 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
+from pathlib import Path
 
 import pytest
 
@@ -30,7 +32,7 @@ def papermill(root, tmp_path):
         for key, value in {"preset": "test", "output_dir": tmp_path, **parameters}.items():
             command += ["-p", key, str(value)]
         inherited = {key: value for key, value in os.environ.items() if key != "MPLBACKEND"}
-        inherited["PATH"] = f"{os.path.dirname(sys.executable)}{os.pathsep}{os.environ['PATH']}"  # noqa: PTH120
+        inherited["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
         environment = inherited | {"OMP_NUM_THREADS": "1"} | (environment or {})
         return subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment)
 
@@ -103,6 +105,25 @@ def test_a_terminated_job_saves_and_a_rerun_finishes_it(papermill, tmp_path):
 
     launch(RecConfig(preset="test", output_dir=tmp_path, run_name="long", max_steps=step))
     assert [line["step"] for line in run.lines if "loss" in line] == list(range(1, step + 3))
+
+
+def test_an_interrupt_in_the_kernel_saves_before_it_returns(tmp_path):
+    config = RecConfig(preset="test", output_dir=tmp_path, max_steps=100_000, save_steps=100_000)
+    run = Run(config.folder)
+
+    def interrupt():
+        wait_for(lambda: run.status["step"] > 5)
+        os.kill(os.getpid(), signal.SIGINT)
+
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs ignore it
+    threading.Thread(target=interrupt, daemon=True).start()
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            launch(config)
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert run.status["state"] == "interrupted"
+    assert (run.checkpoints / f"checkpoint-{run.status['step']}/complete").exists()
 
 
 def test_a_failing_worker_shows_its_own_traceback(tmp_path):

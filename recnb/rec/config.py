@@ -134,6 +134,8 @@ class RecConfig(JobConfig):
             raise ValueError("Give either dataset_dir, or interactions and items.")
         if self.items and not self.interactions:
             raise ValueError("items needs interactions too.")
+        if self.dataset_category and not (self.interactions or self.dataset_dir):
+            raise ValueError("dataset_category only names the goods in prompts. Give interactions or dataset_dir too.")
         if self.gen_top_p < 1 and not self.gen_top_k:
             raise ValueError("gen_top_p below 1 needs a gen_top_k above 0.")
         if self.max_new_tokens >= self.max_user_tokens:
