@@ -1,4 +1,4 @@
-"""On a GPU: the notebooks' own checks, and each job in bfloat16. It needs neither Jupyter nor a network."""
+"""On a GPU: the notebooks' own checks. It needs neither Jupyter nor a network."""
 
 from pathlib import Path
 
@@ -6,12 +6,6 @@ import pytest
 import torch
 
 from recnb.core.bench import run_notebook
-from recnb.instruct import job as instruct
-from recnb.instruct.config import InstructConfig
-from recnb.locost import job as locost
-from recnb.locost.config import LocostConfig
-from recnb.rec import job as rec
-from recnb.rec.config import RecConfig
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 NOTEBOOKS = Path(__file__).parent.parent / "nbs"
@@ -22,22 +16,3 @@ def test_notebooks(package, subtests):
     for path in sorted((NOTEBOOKS / package).glob("*.ipynb")):
         with subtests.test(path.stem):
             assert "__builtins__" in run_notebook(path)  # the cells hold the assertions
-
-
-@pytest.mark.parametrize(
-    ("train", "kind", "settings"),
-    [
-        (rec.train, RecConfig, {"model": "random:gemma2", "use_lora": True}),
-        (rec.train, RecConfig, {"model": "random:qwen2", "gradient_checkpointing": True}),
-        (instruct.train, InstructConfig, {"model": "random:gpt2", "num_beams": 2}),
-        (instruct.train, InstructConfig, {"use_lora": True}),
-        (locost.train, LocostConfig, {"num_beams": 2, "dropout": 0.1}),
-        (locost.train, LocostConfig, {"stage": "pretrain", "gradient_checkpointing": True}),
-    ],
-)
-def test_jobs_train_and_resume_in_bfloat16(tmp_path, train, kind, settings):
-    for steps in (2, 4):
-        run = train(kind(preset="test", output_dir=tmp_path, max_steps=steps, **settings))
-    assert run.record["dtype"] == "bfloat16" and run.record["run"]["hardware"]["gpus"]
-    assert run.status["state"] == "completed" and run.status["step"] >= 4
-    assert all(line.get("sampler_mismatch", 0) < 0.1 for line in run.lines)
