@@ -1,4 +1,5 @@
 import os
+import time
 from pathlib import Path
 
 import pytest
@@ -17,3 +18,14 @@ def shared():
     if not os.environ.get("RECNB_TEST_DATA"):
         pytest.skip("RECNB_TEST_DATA is not set")
     return Path(os.environ["RECNB_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def wait_for():
+    def wait(condition):
+        deadline = time.monotonic() + 120
+        while not condition():
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
+
+    return wait

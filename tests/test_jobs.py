@@ -6,7 +6,6 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 from pathlib import Path
 
 import pytest
@@ -43,13 +42,6 @@ def finish(process, code=0):
     errors = process.communicate(timeout=300)[1]
     assert process.returncode == code, errors
     return errors
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
 
 
 @pytest.mark.parametrize("job", ["train", "train_instruct", "train_locost"])
@@ -92,7 +84,7 @@ def test_bad_data_is_refused_with_no_model(tmp_path, text, message):
         prepare(RecConfig(interactions=tmp_path / "ratings.csv", model="no/such-model"))
 
 
-def test_a_terminated_job_saves_and_a_rerun_finishes_it(papermill, tmp_path):
+def test_a_terminated_job_saves_and_a_rerun_finishes_it(papermill, tmp_path, wait_for):
     process, run = papermill("train", "long", max_steps=100_000, save_steps=100_000), Run(tmp_path / "long")
     wait_for(lambda: run.status["step"] > 5)
     with pytest.raises(InputError, match="Another job is writing"):
@@ -107,7 +99,7 @@ def test_a_terminated_job_saves_and_a_rerun_finishes_it(papermill, tmp_path):
     assert [line["step"] for line in run.lines if "loss" in line] == list(range(1, step + 3))
 
 
-def test_an_interrupt_in_the_kernel_saves_before_it_returns(tmp_path):
+def test_an_interrupt_in_the_kernel_saves_before_it_returns(tmp_path, wait_for):
     config = RecConfig(preset="test", output_dir=tmp_path, max_steps=100_000, save_steps=100_000)
     run = Run(config.folder)
 

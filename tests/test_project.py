@@ -10,9 +10,12 @@ from pathlib import Path
 import pytest
 from parameters_page import page
 
+from recnb.lab.jobs import CONFIGS
+
 LAYERS = {"core": set(), "lm": {"core"}, "text": {"core"}} | dict.fromkeys(
     ["rec", "instruct", "locost"], {"core", "lm", "text"}
 )
+LAYERS["lab"] = {"core"}  # it knows the three systems by name alone
 
 
 def modules(package):
@@ -32,12 +35,13 @@ def test_the_export_is_in_sync(root, copy):
     assert modules(copy / "recnb") == modules(root / "recnb"), "run `make export`"
 
 
-def test_the_wheel_holds_every_module(root, copy):
+def test_the_wheel_holds_every_module_and_job(root, copy):
     shutil.copytree(root / "recnb", copy / "recnb")
     build = "from setuptools import build_meta; build_meta.build_wheel('dist')"
     subprocess.run([sys.executable, "-c", build], cwd=copy, check=True, capture_output=True)
     [wheel] = (copy / "dist").glob("*.whl")
-    assert {f"recnb/{name}" for name in modules(root / "recnb")} <= set(zipfile.ZipFile(wheel).namelist())
+    wanted = [*modules(root / "recnb"), *(f"notebooks/{job}.ipynb" for job in CONFIGS)]
+    assert {f"recnb/{name}" for name in wanted} <= set(zipfile.ZipFile(wheel).namelist())
 
 
 def test_imports_go_one_way(root):

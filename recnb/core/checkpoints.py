@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['TRAINING_STATE', 'Checkpoints', 'resume_step']
 
-# %% ../../nbs/core/checkpoints.ipynb #741ce94f
+# %% ../../nbs/core/checkpoints.ipynb #8792606c
 import json
+import os
 import shutil
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,16 @@ from .config import JobConfig
 from .errors import InputError
 from .runs import Run, check_same, replacing
 
-TRAINING_STATE = ("optimizer*", "scheduler*", "rng_state*", "trainer_state*", "training_*", "complete", "partial-*")
+TRAINING_STATE: tuple[str, ...] = (
+    "optimizer*",
+    "scheduler*",
+    "rng_state*",
+    "trainer_state*",
+    "training_*",
+    "complete",
+    "partial-*",
+)
+TRAINING_STATE += ("global_step*", "latest", "zero_to_fp32.py", "*_fsdp*")  # DeepSpeed's and FSDP's
 
 # %% ../../nbs/core/checkpoints.ipynb #9651475f
 class Checkpoints:
@@ -28,6 +38,11 @@ class Checkpoints:
         return self.run.checkpoints / f"checkpoint-{step}"
 
     def mark_complete(self, step: int) -> None:
+        "The files reach the disk before the marker does, in case the machine itself goes down."
+        for path in [*self.path(step).rglob("*"), self.run.folder / "metrics.jsonl"]:
+            if path.is_file():
+                with path.open("rb") as file:
+                    os.fsync(file.fileno())
         (self.path(step) / "complete").touch()
 
     def steps(self) -> list[int]:

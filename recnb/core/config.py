@@ -74,11 +74,12 @@ class Settings(BaseModel):
     resume_from_checkpoint: Location = setting("", "A checkpoint folder. Default: this run's last.")
     seed: int = setting(42, "Seeds the weights, the order of examples and all sampling.", ge=0, lt=2**32)
     dtype: Literal["auto", "float32", "bfloat16"] = setting("auto", "`auto` is bfloat16 where the hardware has it.")
-    num_processes: int = setting(1, "Training processes. Only 1 is supported.", ge=1, le=1)
+    num_processes: int = setting(1, "Training processes, over all nodes: one for each GPU.", ge=1)
+    report_to: Literal["none", "tensorboard", "wandb"] = setting("none", "Where else the metrics go.")
 
     max_steps: int = setting(-1, "Optimizer steps; -1 trains for `num_train_epochs`.", ge=-1)
     num_train_epochs: float = setting(1, "Passes over the data, unless `max_steps` is set.", ge=0)
-    train_batch_size: int = setting(4, "Examples per step, before accumulation.", ge=1)
+    train_batch_size: int = setting(4, "Examples per step and process, before accumulation.", ge=1)
     gradient_accumulation_steps: int = setting(1, "Multiplies the examples per optimizer step.", ge=1)
     token_budget: int = setting(1024, "Tokens per forward pass. It sets the memory used, not the gradient.", ge=1)
     gradient_checkpointing: bool = setting(False, "Recompute activations to save memory.")
@@ -89,7 +90,7 @@ class Settings(BaseModel):
     )
     weight_decay: float = setting(0, "AdamW's weight decay.", ge=0)
     optim: str = setting("adamw_torch_fused", "A Trainer optimizer. 8-bit ones need bitsandbytes, else AdamW runs.")
-    trainer_args: Mapping = setting({}, "Further `TrainingArguments`, such as `max_grad_norm`.")
+    trainer_args: Mapping = setting({}, "Further `TrainingArguments`, such as `max_grad_norm`, `deepspeed` or `fsdp`.")
 
     eval_freq: float = setting(0, "Validations per epoch, besides the one that ends each stage.", ge=0)
     eval_steps: int = setting(0, "Steps between validations, in place of `eval_freq`.", ge=0)
@@ -113,7 +114,7 @@ class JobConfig(Settings):
     safe_to_change: ClassVar[frozenset[str]] = frozenset(
         {"run_name", "output_dir", "resume_from_checkpoint", "max_steps", "num_train_epochs", "save_steps"}
         | {"save_total_limit", "cleanup_previous_checkpoints", "token_budget", "gradient_checkpointing"}
-        | {"eval_batch_size", "early_stopping_patience"}
+        | {"eval_batch_size", "early_stopping_patience", "report_to"}
     )
 
     def __init__(self, **settings: Any) -> None:
@@ -164,7 +165,12 @@ class JobConfig(Settings):
 
     @property
     def examples_per_step(self) -> int:
-        return self.train_batch_size * self.gradient_accumulation_steps
+        return self.train_batch_size * self.gradient_accumulation_steps * self.num_processes
+
+    @property
+    def distributed(self) -> bool:
+        "Whether the job runs under torchrun."
+        return self.num_processes > 1 or any(self.trainer_args.get(name) for name in ("deepspeed", "fsdp"))
 
 
 Config = TypeVar("Config", bound=JobConfig)

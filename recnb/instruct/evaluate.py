@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..core import processes
 from ..core.batching import split_padded
 from ..core.losses import chunked_cross_entropy
 from ..core.runs import Progress, no_progress
@@ -29,9 +30,9 @@ from ..text.rouge import by_line, mean_scores, rouge_each
 def answer_losses(
     lm: LanguageModel, rows: Sequence[Labelled], budget: int, progress: Progress = no_progress
 ) -> Iterator[Tensor]:
-    "The parts of the mean loss over all the labelled tokens of `rows`."
+    "This process's parts of the mean loss over all the labelled tokens of `rows`."
+    weight, rows = 1 / sum(len(row.labelled) for row in rows), processes.share(rows)
     inputs, done = [row.tokens[:-1].tolist() for row in rows], 0
-    weight = 1 / sum(len(row.labelled) for row in rows)
     for batch in lm.split([[tokens] for tokens in inputs], budget):
         progress("measuring the loss", done, len(rows))
         done += len(batch)
@@ -42,7 +43,7 @@ def answer_losses(
 
 def answer_loss(lm: LanguageModel, rows: Sequence[Labelled], budget: int, progress: Progress = no_progress) -> float:
     with lm.inference():
-        return sum(part.item() for part in answer_losses(lm, rows, budget, progress))
+        return sum(processes.collect(lambda: sum(part.item() for part in answer_losses(lm, rows, budget, progress))))
 
 # %% ../../nbs/instruct/evaluate.ipynb #cd00eb6b
 def windows(tokens: Sequence[int], width: int) -> Iterator[Labelled]:
@@ -107,8 +108,9 @@ def score(
     "All the scores of one model, with its answers. `loss` is its answer loss, if that is known already."
     plain = perplexity(lm, data.documents, formatter.max_len, config.token_budget, progress) if data.documents else {}
     if not data.valid:
-        return {"overall": plain, "per_file": {}, "answers": []}
-    replies = answers(lm, formatter, [example["messages"] for example in data.valid], config, progress)
+        return {"overall": plain, "per_file": {}, "answers": [], "each": []}
+    conversations = [example["messages"] for example in data.valid]
+    replies = processes.spread(lambda own: answers(lm, formatter, own, config, progress), conversations)
     references = [list(map(by_line, example["references"])) for example in data.valid]
     each = rouge_each(list(map(by_line, replies)), references, config.stem)
     by_file: dict[str, list[dict[str, float]]] = {}
@@ -117,4 +119,9 @@ def score(
     if loss is None:
         loss = answer_loss(lm, formatter.labelled(data.valid), config.token_budget, progress)
     files = {name: {"examples": len(scores), **mean_scores(scores)} for name, scores in by_file.items()}
-    return {"overall": {"loss": loss, **mean_scores(each), **plain}, "per_file": files, "answers": replies}
+    return {
+        "overall": {"loss": loss, **mean_scores(each), **plain},
+        "per_file": files,
+        "answers": replies,
+        "each": each,
+    }

@@ -11,8 +11,10 @@ import json
 import threading
 from typing import Any
 
-from ..core.runs import Run, execute, read_json, write_json
-from ..core.training import training_arguments
+from ..core import processes
+from ..core.arguments import training_arguments
+from ..core.runs import Run, execute, read_json
+from ..core.scores import digest, save_scores
 from .assistant import Assistant
 from .collators import Formatter, Labelled
 from .config import InstructConfig
@@ -40,9 +42,11 @@ def _tune(config: InstructConfig, data: Instructions, run: Run) -> dict[str, Any
     train, valid = formatter.labelled(data.train), formatter.labelled(data.valid)
     model = load_for_training(config.model, config.dtype, config.lora_args if config.use_lora else None, config.seed)
     lm = LanguageModel(model, tokenizer, config.dtype)
-    if not run.lines:  # until something is logged, the folder may still be taken over by other settings
+    if not processes.on_main(
+        lambda: run.lines
+    ):  # until something is logged, the folder may still be taken over by other settings
         before = score(lm, formatter, data, config, None, run.progress)
-        write_json(run.folder / "before.json", before)
+        run.write("before.json", before)
         run.log({"step": 0, "stage": "start", **{f"eval_{name}": value for name, value in before["overall"].items()}})
 
     results: dict[str, Any] = {
@@ -69,14 +73,20 @@ def train(config: InstructConfig, stop: threading.Event | None = None) -> Run:
 
     def work(run: Run) -> dict[str, Any]:
         results = _tune(config, data, run)
-        scores = {"before": read_json(run.folder / "before.json")}
+        scores = {"before": processes.on_main(lambda: read_json(run.folder / "before.json"))}
         if "chosen" in results:
             gc.collect()  # the trainer's model makes room for the chosen one
             tuned = Assistant.from_run(run, config.dtype)
             scores["after"] = score(tuned.lm, tuned.formatter(), data, config, results["chosen"]["loss"], run.progress)
-        _write_generations(run, data, scores)
+        processes.on_main(lambda: _write_generations(run, data, scores))
+        last, asked = (
+            scores.get("after", scores["before"]),
+            [(one["messages"], one["references"]) for one in data.valid],
+        )
+        metric = "rougeL" if data.valid else "perplexity_per_character"
         return results | {
-            "valid": scores.get("after", scores["before"])["overall"],
+            **save_scores(run, {"valid": last["each"]}, metric, digest(asked, data.documents, config.stem)),
+            "valid": last["overall"],
             "baselines": {"before": scores["before"]["overall"]},
             "per_file": {when: scored["per_file"] for when, scored in scores.items()},
         }

@@ -92,7 +92,9 @@ def _similar(sizes: list[tuple[int, int]], overhead: int) -> list[list[int]]:
     return blocks
 
 
-def _explicit(query: Tensor, key: Tensor, value: Tensor, allowed: Tensor, rules: Rules) -> Tensor:
+def _explicit(query: Tensor, key: Tensor, value: Tensor, allowed: Tensor | None, rules: Rules) -> Tensor:
+    if allowed is None:
+        allowed = rules.allowed(*[torch.arange(key.shape[2], device=key.device)] * 2)
     return rules.weights(query @ key.mT, allowed) @ value
 
 # %% ../../nbs/lm/attention.ipynb #bfc39efd
@@ -100,24 +102,29 @@ class PackedLayout:
     "Attention for a `Pack`. With `record`, it keeps each layer's keys and values for decoding."
 
     def __init__(self, packed: Pack, device: torch.device, record: bool = False) -> None:
-        segments = [
-            (path[start:], path) for path, start in zip(packed.paths, packed.shared, strict=True) if start < len(path)
-        ]
-        sizes = [(len(own), len(path)) for own, path in segments]
         queries, keys, back, offset = [], [], np.zeros(len(packed.tokens), dtype=np.int64), 0
-        for block in _similar(sizes, overhead=2_000_000 if device.type == "cuda" else 8_000):
-            queries.append(padded([segments[index][0] for index in block]))
-            keys.append(padded([segments[index][1] for index in block]))
-            for index in block:
-                back[segments[index][0]] = offset + np.arange(sizes[index][0])
-                offset += queries[-1].shape[1]
+        self.square: list[bool] = []
+        for square in (True, False):
+            segments = [
+                (path if square else path[start:], path, len(path) - start)
+                for path, start in zip(packed.paths, packed.shared, strict=True)
+                if start < len(path) and square == (3 * start < len(path))
+            ]
+            sizes = [(len(asking), len(path)) for asking, path, _ in segments]
+            for block in _similar(sizes, overhead=2_000_000 if device.type == "cuda" else 8_000):
+                queries.append(padded([segments[index][0] for index in block]))
+                keys.append(padded([segments[index][1] for index in block]))
+                self.square.append(square)
+                for asking, _, own in (segments[index] for index in block):
+                    back[asking[-own:]] = offset + np.arange(len(asking) - own, len(asking))
+                    offset += queries[-1].shape[1]
         self.shapes = [(*own.shape, path.shape[1]) for own, path in zip(queries, keys, strict=True)]
         self.queries, self.keys = (
             torch.from_numpy(np.concatenate(part, axis=None)).to(device) for part in (queries, keys)
         )
         self.back = torch.from_numpy(back).to(device)
         self.positions = [torch.from_numpy(packed.positions[own]).to(device) for own in queries]
-        self.masks: dict[int | None, list[Tensor]] = {}
+        self.masks: dict[int | None, list[Tensor | None]] = {}
         self.cache: dict[Any, tuple[Tensor, Tensor]] | None = {} if record else None
 
     def _blocks(self, tensor: Tensor, index: Tensor, side: int) -> list[Tensor]:
@@ -132,8 +139,10 @@ class PackedLayout:
             self.cache[layer] = key, value
         if rules.window not in self.masks:
             self.masks[rules.window] = [
-                rules.allowed(positions, torch.arange(shape[2], device=query.device))[:, None]
-                for positions, shape in zip(self.positions, self.shapes, strict=True)
+                None
+                if square and shape[2] <= (rules.window or shape[2])
+                else rules.allowed(positions, torch.arange(shape[2], device=query.device))[:, None]
+                for positions, shape, square in zip(self.positions, self.shapes, self.square, strict=True)
             ]
         blocks = (
             self._blocks(query, self.queries, 1),
@@ -144,14 +153,14 @@ class PackedLayout:
         return torch.cat([output.transpose(1, 2).flatten(0, 1) for output in outputs]).index_select(0, self.back)
 
 
-def _attend_block(query: Tensor, key: Tensor, value: Tensor, allowed: Tensor, rules: Rules) -> Tensor:
+def _attend_block(query: Tensor, key: Tensor, value: Tensor, allowed: Tensor | None, rules: Rules) -> Tensor:
+    "With no mask, the block is square and causal."
     if (repeats := query.shape[1] // key.shape[1]) > 1 and (rules.softcap or rules.dropout or query.is_cuda):
         key, value = key.repeat_interleave(repeats, 1), value.repeat_interleave(repeats, 1)
     if rules.softcap:  # no fused kernel caps scores, and the scores are too large to keep for the backward pass
         return checkpoint(_explicit, query, key, value, allowed, rules, use_reentrant=False)
     if rules.dropout and not query.is_cuda:  # nor does the CPU's kernel drop any
         return _explicit(query, key, value, allowed, rules)
+    options: dict[str, Any] = {"scale": rules.scaling, "enable_gqa": query.shape[1] != key.shape[1]}
     with sdpa_kernel(KERNELS):
-        return F.scaled_dot_product_attention(
-            query, key, value, allowed, rules.dropout, scale=rules.scaling, enable_gqa=query.shape[1] != key.shape[1]
-        )
+        return F.scaled_dot_product_attention(query, key, value, allowed, rules.dropout, allowed is None, **options)

@@ -18,6 +18,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, Genera
 
 from ..core import hardware
 from ..core.errors import InputError, suggestion
+from .adapters import fuse
 from .tiny import RANDOM, byte_tokenizer, random_config, random_model
 
 ALIASES = {"gemma": "google/gemma-2-2b-it", "qwen": "Qwen/Qwen2.5-3B-Instruct", "distilgpt2": "distilbert/distilgpt2"}
@@ -84,14 +85,14 @@ def load_for_training(name: str, dtype: str, lora_args: dict[str, Any] | None, s
     torch.manual_seed(seed)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "fan_in_fan_out")  # peft sets it for GPT-2 by itself
-        return (get_peft_model(model, adapter) if adapter else model).to(hardware.device())
+        return (fuse(get_peft_model(model, adapter)) if adapter else model).to(hardware.device())
 
 
 def load_trained(folder: Path, base: str, dtype: str) -> Any:
     "A saved model for inference. An adapter is merged only in float32: bfloat16 would round most of it away."
     if (folder / "adapter_config.json").exists():
         model = PeftModel.from_pretrained(load_base(base, dtype), str(folder), torch_device="cpu")
-        model = model.merge_and_unload() if dtype == "float32" else model
+        model = model.merge_and_unload() if dtype == "float32" else fuse(model)
     else:
         model = load_base(str(folder), dtype)
     return model.to(hardware.device()).eval().requires_grad_(False)

@@ -34,7 +34,7 @@ class LanguageModel:
         self.logit_cap = getattr(self.config, "final_logit_softcapping", None)
         self.logit_scale = (getattr(self.config, "logit_scale", None) or 1) / getattr(self.config, "logits_scaling", 1)
         self.stock = stock_attention(model.config) or ("sdpa" if _has_sdpa(model) else "eager")
-        self.attention = self.stock
+        self.attention = ""  # not known, since another `LanguageModel` may have had the model before
         self.plain_reason = _probe(self) if packed else "packing was switched off"
 
     @property

@@ -23,11 +23,9 @@ class Policy:
     top_k: int = 0
     top_p: float = 1
 
-    def draw(self, logits: Tensor, uniforms: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        "For each row: a token, its log-probability, and the kept ids (-1 if dropped; none if all are kept)."
+    def keep(self, logits: Tensor) -> tuple[Tensor, Tensor]:
+        "For each row: the tempered logits of the kept ids, and those ids (-1 if dropped; none if all are kept)."
         kept = torch.zeros(len(logits), 0, dtype=torch.long, device=logits.device)
-        if not self.temperature:
-            return logits.argmax(-1), logits.new_zeros(len(logits)), kept
         if self.top_k:
             logits, kept = logits.topk(min(self.top_k, logits.shape[-1]))
         logits = logits / self.temperature
@@ -35,6 +33,13 @@ class Policy:
             probabilities = logits.softmax(-1)
             dropped = probabilities.cumsum(-1) - probabilities >= self.top_p
             logits, kept = logits.masked_fill(dropped, -torch.inf), kept.masked_fill(dropped, -1)
+        return logits, kept
+
+    def draw(self, logits: Tensor, uniforms: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        "For each row: a token, its log-probability, and the kept ids."
+        if not self.temperature:
+            return logits.argmax(-1), logits.new_zeros(len(logits)), logits.new_zeros(len(logits), 0, dtype=torch.long)
+        logits, kept = self.keep(logits)
         logps = logits.log_softmax(-1)
         cumulative = logps.exp().double().cumsum(-1)
         choice = torch.searchsorted(cumulative, uniforms[:, None] * cumulative[:, -1:], right=True)
@@ -50,8 +55,18 @@ def _chunk_logps(lm: LanguageModel, states: Tensor, tokens: Tensor, kept: Tensor
     return logits.log_softmax(-1).gather(1, (kept == tokens[:, None]).long().argmax(1, keepdim=True))[:, 0]
 
 
-def token_logps(lm: LanguageModel, states: Tensor, tokens: Tensor, kept: Tensor, temperature: float) -> Tensor:
+@torch.no_grad()
+def _own_kept(lm: LanguageModel, states: Tensor, tokens: Tensor, policy: Policy) -> Tensor:
+    if not policy.top_k:
+        return tokens.new_zeros(len(tokens), 0)
+    kept = policy.keep(lm.logits(states))[1]
+    return torch.cat([tokens[:, None], kept.masked_fill(kept == tokens[:, None], -1)], 1)
+
+
+def token_logps(lm: LanguageModel, states: Tensor, tokens: Tensor, kept: Tensor | None, policy: Policy) -> Tensor:
     "The log-probability of each of `tokens`, given the state before it, among the ids that were `kept` for it."
-    size = 512 if states.is_cuda else 128
-    chunks = zip(states.split(size), tokens.split(size), kept.split(size), strict=True)
-    return torch.cat([checkpoint(_chunk_logps, lm, *chunk, temperature, use_reentrant=False) for chunk in chunks])
+    size, parts = 512 if states.is_cuda else 128, []
+    for index, chunk in enumerate(zip(states.split(size), tokens.split(size), strict=True)):
+        ids = _own_kept(lm, *chunk, policy) if kept is None else kept[index * size : (index + 1) * size]
+        parts.append(checkpoint(_chunk_logps, lm, *chunk, ids, policy.temperature, use_reentrant=False))
+    return torch.cat(parts)

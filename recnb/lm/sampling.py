@@ -31,7 +31,7 @@ class Rollout:
 
     tokens: Tokens = field(default_factory=list)
     logps: list[float] = field(default_factory=list)
-    kept: list[np.ndarray] = field(default_factory=list)
+    kept: list[np.ndarray] = field(default_factory=list)  # empty if the sampler does not say
     completion: Tokens = field(default_factory=list)
     finished: bool = False
     state: Tensor | None = None  # the model's state at the completion's last token, if it was asked for
@@ -57,8 +57,11 @@ class Ending:
         if self.tag and self.tag in self.tokenizer.decode(rollout.completion[-len(self.tag) :]):
             rollout.finished = True
         elif token in self.stop_ids or len(rollout.tokens) == self.max_new_tokens:
-            rollout.finished = True
-            rollout.completion += self.closing
+            self.close(rollout)
+
+    def close(self, rollout: Rollout) -> None:
+        rollout.finished = True
+        rollout.completion += self.closing
 
 # %% ../../nbs/lm/sampling.ipynb #90a113a9
 class _Draws:

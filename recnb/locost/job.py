@@ -12,16 +12,19 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from ..core.runs import Run, execute, read_json, write_json
-from ..core.training import scores_of, training_arguments
+from ..core.arguments import training_arguments
+from ..core.runs import Run, execute, read_json
+from ..core.scores import digest, save_scores
+from ..core.training import scores_of
 from .collators import token_pairs
 from .config import LocostConfig
 from .data import Corpus, prepare
 from .gaps import Pair
 from .loading import starting_model, starting_tokenizer
 from .summarize import Summarizer
-from .trainer import LocostTrainer, locost_schedule, summary_scores, target_loss
+from .trainer import LocostTrainer, locost_schedule, summaries_of, summary_scores, target_loss
 from ..text.sentences import sentences, words
 
 # %% ../../nbs/locost/job.ipynb #b7ad2e96
@@ -73,20 +76,13 @@ def train(config: LocostConfig, stop: threading.Event | None = None) -> Run:
         }
         if config.stage == "finetune":
             length = _typical_length(corpus, pairs, tokenizer)
-            results["baselines"] = {
-                "lead": summary_scores([lead(document, length) for document in documents], references)
-            }
-            outputs = read_json(run.final / "summaries.json")[:4]
+            leads = summary_scores([lead(document, length) for document in documents], references)
+            outputs, results["baselines"] = read_json(run.final / "summaries.json"), {"lead": leads.mean().to_dict()}
+            metric, each = "mean_rouge", {"valid": summary_scores(outputs, references)}
         else:
-            outputs = chosen.from_tokens([pair["input_ids"] for pair in valid[:4]], run.progress)
-        shown = zip(documents, references, outputs, strict=False)
-        write_json(
-            run.folder / "examples.json",
-            [
-                dict(zip(("document", "reference", "output"), (text[:2000] for text in row), strict=True))
-                for row in shown
-            ],
-        )
-        return results
+            outputs, metric, each = summaries_of(chosen, valid[:4], run.progress), "loss", {"valid": pd.DataFrame()}
+        shown, names = zip(documents, references, outputs[:4], strict=False), ("document", "reference", "output")
+        run.write("examples.json", [dict(zip(names, (text[:2000] for text in row), strict=True)) for row in shown])
+        return results | save_scores(run, each, metric, digest(config.stage, documents, references))
 
     return execute(config, corpus.fingerprint(), work, len(locost_schedule(config, len(pairs))), stop)

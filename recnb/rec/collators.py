@@ -10,21 +10,23 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..core import processes
 from ..core.schedule import Step
 from ..lm.packing import Tokens
 from .events import Interactions
 from .prompts import Prompter
 
-# %% ../../nbs/rec/collators.ipynb #b13c737e
+# %% ../../nbs/rec/collators.ipynb #2f96bce8
 @dataclass
 class RecBatch:
-    "One step. User `i` has the target `items[labels[i]]`."
+    "One process's part of a step. Its user `i` has the target `items[candidates[labels[i]]]`."
 
     step: Step
     examples: np.ndarray
     prompts: list[Tokens]
-    items: np.ndarray
+    items: np.ndarray  # the whole step's
     item_prompts: list[Tokens]
+    candidates: np.ndarray  # the places in `items` that its users choose among
     labels: np.ndarray
 
 
@@ -34,7 +36,10 @@ class RecCollator:
     prompter: Prompter
 
     def __call__(self, step: Step) -> RecBatch:
-        examples = self.data.splits["train"][step.examples]
-        prompts = self.prompter.users(self.data.histories(examples, self.prompter.config.window_size))
-        items, labels = np.unique(self.data.item[examples], return_inverse=True)
-        return RecBatch(step, examples, prompts, items, self.prompter.items(self.data.items.iloc[items]), labels)
+        config, everyone = self.prompter.config, self.data.splits["train"][step.examples]
+        items, places = np.unique(self.data.item[everyone], return_inverse=True)
+        examples, places = processes.share(everyone), processes.share(places)
+        candidates = np.arange(len(items)) if config.gather_negs_across_processes else np.unique(places)
+        prompts = self.prompter.users(self.data.histories(examples, config.window_size))
+        item_prompts = self.prompter.items(self.data.items.iloc[processes.share(items)])
+        return RecBatch(step, examples, prompts, items, item_prompts, candidates, np.searchsorted(candidates, places))

@@ -65,6 +65,7 @@ class RecConfig(JobConfig):
 
     job, entry, presets = "train", "recnb.rec.job:train", PRESETS
     data_fields = ("interactions", "items", "dataset_dir")
+    safe_to_change = JobConfig.safe_to_change | {"use_vllm", "vllm_gpu_memory_utilization", "item_emb_batch_size"}
 
     interactions: Location = setting("", "A table of events: user, item, time and, optionally, rating.")
     items: Location = setting("", "A table of items: id, title and, optionally, description and more.")
@@ -92,7 +93,7 @@ class RecConfig(JobConfig):
     lora_args: Mapping = setting({}, "`LoraConfig` arguments, laid over the preset's.")
 
     contrastive_steps: int = setting(0, "Steps of the first stage, which has no reasoning.", ge=0)
-    contrastive_batch_size: int = setting(32, "Examples per step of the first stage.", ge=2)
+    contrastive_batch_size: int = setting(32, "Examples per step of the first stage, over all processes.", ge=2)
     contrastive_learning_rate: float = setting(
         5e-4, "Its peak rate, after a tenth of its steps; then linear decay.", ge=0
     )
@@ -116,10 +117,11 @@ class RecConfig(JobConfig):
     token_loss_weight: float = setting(1, "The weight of the reasoning's term.", ge=0)
     item_loss_weight: float = setting(1, "The weight of the recommendation's term.", ge=0)
     token_reduction: Literal["sum", "mean"] = setting("sum", "Over a rollout's tokens.")
-    gather_negs_across_processes: bool = setting(
-        True, "All processes' targets are negatives. One process has them all."
+    gather_negs_across_processes: bool = setting(True, "All processes' targets are negatives, or only its own.")
+    use_vllm: Literal["auto", "true", "false"] = setting(
+        "auto", "Sample on vLLM. `auto` does where it is installed and there is a GPU, in bfloat16."
     )
-    use_vllm: Literal["auto", "false"] = setting("auto", "Rollouts come from recnb's own sampler; `true` is refused.")
+    vllm_gpu_memory_utilization: float = setting(0.4, "The engine's share of each GPU while it samples.", gt=0, le=1)
     item_emb_batch_size: int = setting(128, "The most items in one forward pass.", ge=1)
     max_valid_samples: int = setting(0, "Like `max_eval_samples`, for validation alone.", ge=0)
 

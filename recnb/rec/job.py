@@ -12,13 +12,17 @@ from typing import Any
 
 import numpy as np
 
-from ..core.runs import Run, execute, write_json
-from ..core.training import scores_of, training_arguments
+from ..core import processes
+from ..core.arguments import training_arguments
+from ..core.runs import Run, execute, read_json
+from ..core.scores import digest, save_scores
+from ..core.training import scores_of
+from ..lm.engine import wants_vllm
 from ..lm.loading import load_config, load_for_training, load_tokenizer, max_positions
 from ..lm.model import LanguageModel
 from .config import RecConfig
 from .data import prepare
-from .evaluate import Evaluator, ranking_metrics
+from .evaluate import Evaluator, example_scores, ranking_metrics
 from .events import Interactions
 from .model import RecModel, cosine_scorer
 from .prompts import Prompter
@@ -29,6 +33,7 @@ from .trainer import RecPOTrainer, rec_schedule
 def load_model(config: RecConfig) -> RecModel:
     "The model to train. Settings and prompt limits are checked before its weights are loaded."
     training_arguments(config, 1)
+    wants_vllm(config.use_vllm, config.dtype)
     tokenizer = load_tokenizer(config.tokenizer or config.model)
     prompter = Prompter(tokenizer, config, max_positions(load_config(config.model)))
     adapter = config.lora_args if config.use_lora else None
@@ -45,7 +50,7 @@ def _fit(config: RecConfig, data: Interactions, run: Run) -> tuple[dict[str, Any
     "The results so far and, if RecPO ran but was not chosen, how its last checkpoint reasons about the shown examples."
     trainer = RecPOTrainer(load_model(config), data, config, run)
     best = trainer.fit()
-    ends = {line["stage"]: line for line in trainer.checkpoints.validations()}
+    ends = {line["stage"]: line for line in processes.on_main(trainer.checkpoints.validations)}
     unused: list[str] = []
     if "recpo" in ends and not trainer.reasons_at(best["step"]):
         test = Evaluator(data, "test", config)
@@ -57,6 +62,7 @@ def _fit(config: RecConfig, data: Interactions, run: Run) -> tuple[dict[str, Any
         "chosen": {"step": best["step"], "stage": best["stage"], "reasoning": trainer.reasons_at(best["step"])},
         "stages": {stage: {"step": line["step"], **scores_of(line)} for stage, line in ends.items()},
         "plain_path": trainer.lm.plain_reason,
+        "sampler": type(trainer.sampler).__name__,
     }
     return results, unused
 
@@ -80,10 +86,12 @@ def _test(config: RecConfig, data: Interactions, run: Run, unused: list[str]) ->
     ]
     for example, reasoning in zip(examples, unused, strict=False):
         example["reasoning after RecPO (not chosen, so not used)"] = reasoning
-    write_json(run.folder / "examples.json", examples)
-    write_json(run.folder / "test_ranks.json", ranks.tolist())
+    run.write("examples.json", examples)
+    both = {"valid": np.array(read_json(run.final / "valid_ranks.json")), "test": ranks}
+    scores = {split: {"rank": ranks, **example_scores(ranks)} for split, ranks in both.items()}
     policy = {"candidates": len(data.items), "masked_history": config.mask_history, "ties": "against the target"}
     return {
+        **save_scores(run, scores, "ndcg@10", digest(valid.identity(), test.identity())),
         "test": ranking_metrics(ranks),
         "baselines": test.baselines(),
         "valid_baselines": valid.baselines(),

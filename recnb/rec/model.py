@@ -14,6 +14,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..core import processes
 from ..core.runs import Progress, no_progress
 from ..lm.model import LanguageModel
 from ..lm.sampling import greedy
@@ -27,14 +28,17 @@ CHUNK = 8192  # prompts tokenized at a time
 # %% ../../nbs/rec/model.ipynb #b8bb607d
 @dataclass
 class RecModel:
-    "Embeds users and items for inference, as unit vectors."
+    "Embeds users and items for inference, as unit vectors. In a job, each process embeds its share."
 
     lm: LanguageModel
     prompter: Prompter
 
     def embed_items(self, items: pd.DataFrame, progress: Progress = no_progress) -> Tensor:
-        config = self.prompter.config
-        table = torch.empty(len(items), self.lm.head.in_features, device=self.lm.device)
+        parts = processes.collect(lambda: self._embed_items(items.iloc[processes.part(len(items))], progress))
+        return (torch.cat(parts) if len(parts) > 1 else parts[0]).to(self.lm.device)
+
+    def _embed_items(self, items: pd.DataFrame, progress: Progress) -> Tensor:
+        config, table = self.prompter.config, torch.empty(len(items), self.lm.head.in_features)
         for start in range(0, len(items), CHUNK):
             prompts = self.prompter.items(items.iloc[start : start + CHUNK])
             report = _offset(progress, start, len(items))
@@ -49,7 +53,18 @@ class RecModel:
         self, histories: Sequence[Sequence[Event]], reasoning: bool, progress: Progress = no_progress, task: str = ""
     ) -> tuple[Tensor, list[str]]:
         "Each user's embedding, and the greedy reasoning that led to it."
-        config, states, texts = self.prompter.config, [], []
+        parts = processes.collect(lambda: self._embed_users(processes.share(histories), reasoning, progress, task))
+        users = torch.cat([states for states, _ in parts]).to(self.lm.device)
+        return F.normalize(users, dim=-1), [text for _, texts in parts for text in texts]
+
+    def _embed_users(
+        self, histories: Sequence[Sequence[Event]], reasoning: bool, progress: Progress, task: str
+    ) -> tuple[Tensor, list[str]]:
+        config, states, texts = (
+            self.prompter.config,
+            [torch.empty(0, self.lm.head.in_features, device=self.lm.device)],
+            [],
+        )
         for start in range(0, len(histories), CHUNK):
             prompts, report = (
                 self.prompter.users(histories[start : start + CHUNK]),
@@ -67,7 +82,7 @@ class RecModel:
                     answered = [prompt + self.prompter.tag for prompt in prompts]
                     states.append(self.lm.embed(answered, config.token_budget, 0, report, task))
                 texts += [""] * len(prompts)
-        return F.normalize(torch.cat(states), dim=-1), texts
+        return torch.cat(states).cpu(), texts
 
 
 def _offset(progress: Progress, start: int, total: int) -> Progress:

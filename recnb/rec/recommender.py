@@ -142,7 +142,7 @@ class Recommender:
     ) -> list[Recommendation]:
         "The recommendations for users that are already embedded."
         results: list[Recommendation] = []
-        for part in slices(len(users), len(self.items)):
+        for part in slices(range(len(users)), len(self.items)):
             pairs = (
                 np.repeat(np.arange(len(seen[part])), [len(rows) for rows in seen[part]]),
                 np.concatenate(seen[part]),

@@ -16,13 +16,15 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from ..core.batching import split_padded
+from ..core import processes
 from ..core.losses import carry
-from ..core.runs import Run, replacing
+from ..core.runs import Run, replacing, write_json
 from ..core.schedule import Schedule, Stage, main_stage
 from ..core.training import JobTrainer
-from ..lm.policy import Policy, token_logps
-from ..lm.sampling import CACHE_PER_BUDGET, Rollout, sample
+from ..lm.engine import VllmSampler, wants_vllm
+from ..lm.policy import Policy
+from ..lm.samplers import Sampler, drawn_after
+from ..lm.sampling import Rollout
 from . import recpo
 from .collators import RecBatch, RecCollator
 from .config import RecConfig
@@ -48,16 +50,14 @@ def rec_schedule(config: RecConfig, data: Interactions) -> Schedule:
 
 # %% ../../nbs/rec/trainer.ipynb #08b2cc79
 def _contrastive_losses(trainer: "RecPOTrainer", batch: RecBatch, items: Tensor) -> Iterator[Tensor]:
-    lm, tag = trainer.lm, trainer.rec.prompter.tag
-    texts = [prompt + tag for prompt in batch.prompts]
+    lm, temperature = trainer.lm, trainer.job.similarity_temperature
+    texts = [prompt + trainer.rec.prompter.tag for prompt in batch.prompts]
     trainer.step_metrics = {"contrastive_loss": 0.0}
     for users in lm.split([[text] for text in texts], trainer.token_budget):
-        scores = recpo.similarity(
-            lm.states([texts[user] for user in users]).float(), items, trainer.job.similarity_temperature
-        )
-        loss = F.cross_entropy(scores, torch.as_tensor(batch.labels[users], device=lm.device), reduction="sum") / len(
-            texts
-        )
+        states = lm.states([texts[user] for user in users]).float()
+        scores = recpo.similarity(states, items[batch.candidates], temperature)
+        labels = torch.as_tensor(batch.labels[users], device=lm.device)
+        loss = F.cross_entropy(scores, labels, reduction="sum") / len(batch.step.examples)
         trainer.step_metrics["contrastive_loss"] += loss.item()
         yield loss
 
@@ -65,52 +65,39 @@ def _contrastive_losses(trainer: "RecPOTrainer", batch: RecBatch, items: Tensor)
 def _logps(trainer: "RecPOTrainer", states: Tensor, rollouts: list[Rollout]) -> tuple[Tensor, Tensor, Tensor]:
     "The rollouts' log-probabilities now and when sampled, as (B, G, T), and their (B, G) lengths."
     counts, shape = [len(rollout.tokens) for rollout in rollouts], (-1, trainer.job.group_size)
-    tokens, kept, sampled = (
-        torch.as_tensor(np.concatenate([getattr(rollout, name) for rollout in rollouts]), device=states.device)
-        for name in ("tokens", "kept", "logps")
-    )
-    now = token_logps(trainer.lm, states, tokens, kept, trainer.job.gen_temperature)
-    now, sampled = (pad_sequence(list(flat.float().split(counts)), True).unflatten(0, shape) for flat in (now, sampled))
+    flats = trainer.sampler.logps(states, rollouts)
+    now, sampled = (pad_sequence(list(flat.split(counts)), True).unflatten(0, shape) for flat in flats)
     return now, sampled, torch.tensor(counts, device=states.device).view(shape)
 
 
 def _recpo_losses(
     trainer: "RecPOTrainer", batch: RecBatch, items: Tensor, groups: list[list[Rollout]]
 ) -> Iterator[Tensor]:
-    lm, config = trainer.lm, trainer.job
-    texts = [
-        [prompt + rollout.completion for rollout in group] for prompt, group in zip(batch.prompts, groups, strict=True)
-    ]
-    tokens = sum(len(rollout.tokens) for group in groups for rollout in group)
-    trains_tokens = config.token_loss_weight > 0 and config.group_size > 1
-    metrics = {"reward": 0.0, "reward_spread": 0.0, "reasoning_tokens": tokens / len(groups) / config.group_size}
+    lm, config, prompts = trainer.lm, trainer.job, batch.prompts
+    texts = [[prompt + one.completion for one in group] for prompt, group in zip(prompts, groups, strict=True)]
+    metrics = trainer.step_metrics = {}
     for users in lm.split(texts, trainer.token_budget):
         rollouts = [rollout for user in users for rollout in groups[user]]
         # The state before each sampled token gives its probability, and the very last gives the embedding.
-        wanted = [np.append(len(batch.prompts[u]) - 1 + np.arange(len(r.tokens)), -1) for u in users for r in groups[u]]
+        wanted = [np.append(drawn_after(prompts[user], rollout), -1) for user in users for rollout in groups[user]]
         states = lm.states([text for user in users for text in texts[user]], wanted)
         is_last = torch.as_tensor(np.concatenate(wanted) < 0, device=lm.device)
         embeddings = states[is_last].float().unflatten(0, (len(users), -1))
 
         reward = trainer.reward(embeddings.detach(), batch.examples[users], rollouts)
-        advantage, labels = (
-            recpo.advantages(reward, config.advantage_type),
-            torch.as_tensor(batch.labels[users], device=lm.device),
-        )
+        advantage = recpo.advantages(reward, config.advantage_type)
+        means = {"reward": reward.mean().item(), "reward_spread": reward.std(1, correction=0).mean().item()}
+        means["reasoning_tokens"] = np.mean([len(rollout.tokens) for rollout in rollouts]).item()
         token_term: Tensor | float = 0.0
-        if trains_tokens:
+        if config.token_loss_weight > 0 and config.group_size > 1:
             now, sampled, counts = _logps(trainer, states[~is_last], rollouts)
             token_term = recpo.token_objective(now, sampled, counts, advantage, config)
-            metrics["sampler_mismatch"] = (
-                metrics.get("sampler_mismatch", 0) + (now - sampled).abs().sum().item() / tokens
-            )
-        share = len(users) / len(groups)
-        metrics["reward"] += share * reward.mean().item()
-        metrics["reward_spread"] += share * reward.std(1, correction=0).mean().item()
-        yield share * recpo.recpo_loss(
-            token_term, recpo.item_objective(embeddings, items, labels, advantage, config), config
-        )
-    trainer.step_metrics = metrics
+            means["sampler_mismatch"] = ((now - sampled).abs().sum(-1) / counts).mean().item()
+        labels = torch.as_tensor(batch.labels[users], device=lm.device)
+        item_term = recpo.item_objective(embeddings, items[batch.candidates], labels, advantage, config)
+        share = len(users) / len(batch.step.examples)
+        metrics |= {name: metrics.get(name, 0) + share * mean for name, mean in means.items()}
+        yield share * recpo.recpo_loss(token_term, item_term, config)
 
 # %% ../../nbs/rec/trainer.ipynb #5a8e3d35
 class RecPOTrainer(JobTrainer):
@@ -125,19 +112,18 @@ class RecPOTrainer(JobTrainer):
         self.rec, self.lm, self.data = model, model.lm, data
         self.evaluator = Evaluator(data, "valid", config)
         self.table: Tensor | None = None
+        policy = Policy(config.gen_temperature, config.gen_top_k, config.gen_top_p)
+        self.sampler = Sampler(self.lm, model.prompter.ending, policy, config.group_size)
+        if config.max_steps and wants_vllm(config.use_vllm, config.dtype):
+            longest = model.prompter.user_limit + config.max_new_tokens
+            self.sampler = VllmSampler(self.sampler, config.model, longest, config.vllm_gpu_memory_utilization)
+            trial = model.prompter.users(data.histories(data.splits["train"][:4], config.window_size))
+            self.sampler(trial, [[0]] * len(trial), 0, self.token_budget)  # a disagreement shows before training
 
     def rollouts(self, batch: RecBatch) -> list[list[Rollout]]:
-        "A group of reasonings for each user, seeded by the step and the example."
-        config, size = self.job, self.job.group_size
-        policy = Policy(config.gen_temperature, config.gen_top_k, config.gen_top_p)
-        seeds = [[config.seed, batch.step.number, example] for example in batch.examples.tolist()]
-        cached, groups = [len(prompt) + size * config.max_new_tokens for prompt in batch.prompts], {}
-        for users in split_padded(cached, CACHE_PER_BUDGET * self.token_budget):
-            prompts, own_seeds = [batch.prompts[user] for user in users], [seeds[user] for user in users]
-            flat = sample(self.lm, prompts, self.rec.prompter.ending, self.token_budget, policy, size, own_seeds)
-            for place, user in enumerate(users):
-                groups[user] = flat[place * size : (place + 1) * size]
-        return [groups[user] for user in range(len(seeds))]
+        "A group of reasonings for each user, seeded by the step and the example, whichever process has it."
+        seeds = [[self.job.seed, batch.step.number, example] for example in batch.examples.tolist()]
+        return self.sampler(batch.prompts, seeds, batch.step.number, self.token_budget)
 
     def reward(self, embeddings: Tensor, examples: np.ndarray, rollouts: list[Rollout]) -> Tensor:
         "(B, G) rewards. A subclass may also judge the `rollouts` themselves, which are listed user by user."
@@ -154,20 +140,20 @@ class RecPOTrainer(JobTrainer):
         groups = self.rollouts(batch) if reasoning else []
 
         # Items that fit in one pass keep their graph. More than that are run again, a pass at a time, at the end.
-        passes = self.lm.split(
-            [[prompt] for prompt in batch.item_prompts], self.token_budget, self.job.item_emb_batch_size
-        )
+        prompts, sizes = batch.item_prompts, (self.token_budget, self.job.item_emb_batch_size)
+        passes = self.lm.split([[prompt] for prompt in prompts], *sizes)
         learns = not reasoning or self.job.item_loss_weight > 0
         with torch.set_grad_enabled(learns and len(passes) == 1):
-            fresh = self.lm.embed(batch.item_prompts, self.token_budget, self.job.item_emb_batch_size)
-        items = fresh.detach().requires_grad_()
+            fresh = self.lm.embed(prompts, *sizes) if prompts else torch.empty(0, self.lm.head.in_features)
+        items = torch.cat(self.exchange("items", fresh.detach().cpu())).to(self.lm.device).requires_grad_()
+        items.grad = torch.zeros_like(items)
         yield from _recpo_losses(self, batch, items, groups) if reasoning else _contrastive_losses(self, batch, items)
-        assert items.grad is not None
+        gradient = processes.share(sum(self.exchange("their gradient", items.grad.cpu()))).to(self.lm.device)
         if fresh.requires_grad:
-            yield carry(fresh, items.grad)
+            yield carry(fresh, gradient)
         elif learns:
             for rows in passes:
-                yield carry(self.lm.states([batch.item_prompts[row] for row in rows]), items.grad[rows])
+                yield carry(self.lm.states([prompts[row] for row in rows]), gradient[rows])
         if self.table is not None:
             self.table[torch.as_tensor(batch.items)] = F.normalize(items.detach(), dim=-1)
 
@@ -180,11 +166,13 @@ class RecPOTrainer(JobTrainer):
         histories = self.data.histories(self.evaluator.examples, self.job.window_size)
         task = f"validating {'with' if reasoning else 'without'} reasoning"
         users, _ = self.rec.embed_users(histories, reasoning, self.run.progress, task)
-        if (folder := self.checkpoints.path(step)).exists():
+        ranks = self.evaluator.ranks(cosine_scorer(users, table))
+        if folder := self.own_checkpoint():
             save_catalog(folder, self.data.items, table, reasoning)
+            write_json(folder / "valid_ranks.json", ranks.tolist())
         if not reasoning or not step or self.schedule.periodic(step):
             self.table = table
-        return ranking_metrics(self.evaluator.ranks(cosine_scorer(users, table)))
+        return ranking_metrics(ranks)
 
     def save_extras(self, folder: Path) -> None:
         if self.table is not None:
