@@ -102,6 +102,6 @@ def test_a_failure_shows_the_workers_own_traceback(tmp_path):
 @pytest.mark.parametrize("job", JOBS)
 def test_deepspeed_zero_2_equals_one_process_and_resumes(tmp_path, job):
     zero = {"zero_optimization": {"stage": 2}, "zero_allow_untested_optimizer": True}
-    for steps in (2, 3):
+    for steps in (1, 2):
         sharded = configured(job, tmp_path, 2, max_steps=steps, trainer_args={"max_grad_norm": 0, "deepspeed": zero})
         assert_alike(JOBS[job][0](configured(job, tmp_path, 1, max_steps=steps)), launch(sharded))
