@@ -102,14 +102,15 @@ class Settings(BaseModel):
     save_total_limit: int = setting(2, "Recent checkpoints to keep, besides the best; 0 keeps all.", ge=0)
     cleanup_previous_checkpoints: bool = setting(False, "Keep only the newest checkpoint and the best.")
 
-# %% ../../nbs/core/config.ipynb #d563f343
+# %% ../../nbs/core/config.ipynb #0300fe78
 class JobConfig(Settings):
     "Settings resolved against a job's presets. A subclass adds its fields and fills in the class variables."
 
     job: ClassVar[str]  # the notebook's stem
     entry: ClassVar[str]  # "module:function" that trains it
     presets: ClassVar[dict[str, dict[str, Any]]]
-    data_fields: ClassVar[tuple[str, ...]]
+    data_fields: ClassVar[tuple[str, ...]]  # these are compared by the data's content, not by their values
+    implies_data: ClassVar[tuple[str, ...]] = ()  # other settings that rule out the synthetic data
     # These may change when a run is resumed.
     safe_to_change: ClassVar[frozenset[str]] = frozenset(
         {"run_name", "output_dir", "resume_from_checkpoint", "max_steps", "num_train_epochs", "save_steps"}
@@ -132,7 +133,7 @@ class JobConfig(Settings):
     def _resolve(cls, given: dict[str, Any]) -> dict[str, Any]:
         preset = given.get("preset", "auto")
         if preset == "auto":
-            has_data = any(given.get(name) for name in cls.data_fields)
+            has_data = any(given.get(name) for name in cls.data_fields + cls.implies_data)
             preset = "demo" if not has_data else "gpu" if hardware.device() == "cuda" else "cpu"
         by_epochs = {"max_steps": -1} if "num_train_epochs" in given else {}
         defaults = cls.preset_values(str(preset), given)

@@ -59,18 +59,20 @@ PRESETS: dict[str, dict[str, Any]] = {
     | {"optim": "paged_adamw_8bit", "save_total_limit": 5, "lora_args": {"r": 4, "lora_alpha": 128}},
 }
 
-# %% ../../nbs/rec/config.ipynb #c0f74696
+# %% ../../nbs/rec/config.ipynb #03305524
 class RecConfig(JobConfig):
     "Settings for training a reasoning recommender."
 
     job, entry, presets = "train", "recnb.rec.job:train", PRESETS
     data_fields = ("interactions", "items", "dataset_dir")
+    implies_data = ("dataset_category",)
     safe_to_change = JobConfig.safe_to_change | {"use_vllm", "vllm_gpu_memory_utilization", "item_emb_batch_size"}
 
-    interactions: Location = setting("", "A table of events: user, item, time and, optionally, rating.")
+    interactions: Location = setting("", "A table of user, item, time and perhaps rating; or of history and item.")
     items: Location = setting("", "A table of items: id, title and, optionally, description and more.")
     dataset_dir: Location = setting("", "Splits saved by the original R²ec code, in place of the two tables.")
-    dataset_category: str = setting("", "The kind of goods, as the prompts name it.")
+    dataset_category: str = setting("", "The goods, as prompts name them. Alone, an Amazon 2023 category to download.")
+    split: Literal["time", "leave-last-out"] = setting("time", "80 / 10 / 10 in time, or each user's last two events.")
     columns: Mapping = setting({}, 'Column names that are not recognized, as in {"user": "reader", "title": "book"}.')
     time_format: str = setting("", "How dates are written, as in %d/%m/%Y, where the column cannot settle it.")
     paper_filters: bool = setting(False, "Filter items and dates as the paper does for Amazon 2023.")
@@ -136,8 +138,6 @@ class RecConfig(JobConfig):
             raise ValueError("Give either dataset_dir, or interactions and items.")
         if self.items and not self.interactions:
             raise ValueError("items needs interactions too.")
-        if self.dataset_category and not (self.interactions or self.dataset_dir):
-            raise ValueError("dataset_category only names the goods in prompts. Give interactions or dataset_dir too.")
         if self.gen_top_p < 1 and not self.gen_top_k:
             raise ValueError("gen_top_p below 1 needs a gen_top_k above 0.")
         if self.max_new_tokens >= self.max_user_tokens:

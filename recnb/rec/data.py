@@ -5,21 +5,26 @@
 # %% auto #0
 __all__ = ['from_tables', 'prepare', 'load_interactions']
 
-# %% ../../nbs/rec/data.ipynb #9b07a7e5
+# %% ../../nbs/rec/data.ipynb #e8cb8c7f
 from collections import Counter
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from ..core.errors import InputError
+from ..core.sources import split_files
+from ..core.tables import Table
+from .amazon import download
 from .config import RecConfig
-from .events import Interactions, split_in_time
+from .events import Interactions, split_events
+from .examples import SPLIT_NAMES, from_examples
 from .filters import filter_events
 from .original import read_dataset_dir
-from .reading import read_events, read_items
+from .reading import clean, events_of, read_interactions, read_items
 from .shop import synthetic_shop
 
-# %% ../../nbs/rec/data.ipynb #9b0caf0b
+# %% ../../nbs/rec/data.ipynb #6b2819f0
 def _catalog(events: pd.DataFrame, metadata: pd.DataFrame, notes: Counter[str]) -> pd.DataFrame:
     "The items that have events, in order of id, so that the order of the item file changes nothing."
     items = metadata.reindex(
@@ -31,10 +36,8 @@ def _catalog(events: pd.DataFrame, metadata: pd.DataFrame, notes: Counter[str]) 
     return items.assign(title=title, description=items.description.astype("string").fillna("").astype(str))
 
 
-def from_tables(interactions: Any, items: Any, config: RecConfig) -> Interactions:
-    "Examples from a table of events and, unless it is None, a table of items. Each is a file or a DataFrame."
+def _from_events(events: pd.DataFrame, items: Any, config: RecConfig) -> Interactions:
     notes = Counter[str]()
-    events = read_events(interactions, config.columns, config.time_format)
     if items is None and config.paper_filters:
         raise InputError("paper_filters needs items, with titles and prices. Or set paper_filters to false.")
     metadata = pd.DataFrame() if items is None else read_items(items, config.columns, notes, events.item)
@@ -42,7 +45,41 @@ def from_tables(interactions: Any, items: Any, config: RecConfig) -> Interaction
     if paper_items is not None and paper_items.empty:
         raise InputError("paper_filters drops every item: none has both a title and a price. Set it to false.")
     events = filter_events(events, config.k_core, paper_items, notes)
-    return split_in_time(events, _catalog(events, metadata, notes), notes)
+    return split_events(events, _catalog(events, metadata, notes), notes, config.split)
+
+
+def _from_examples(tables: list[tuple[str, Table]], items: Any, config: RecConfig) -> Interactions:
+    notes = Counter[str]()
+    if config.k_core > 1 or config.paper_filters:
+        raise InputError("Ready-made examples are not filtered. Set k_core to 0 and paper_filters to false.")
+
+    def catalog(events: pd.DataFrame) -> pd.DataFrame:
+        if items is not None:
+            return _catalog(events, read_items(items, config.columns, notes, events.item), notes)
+        return _catalog(events, events[events.title != ""].groupby("item").title.first().map(clean).to_frame(), notes)
+
+    return from_examples(tables, catalog, notes, config.split, config.time_format)
+
+
+def _split_tables(folder: Path, columns: dict[str, str]) -> list[tuple[str, Table]]:
+    files = split_files(folder)
+    if len(files) > 1:
+        tables = [(SPLIT_NAMES[name], read_interactions(file, columns)) for name in files for file in files[name]]
+        if all("history" in table.rows for _, table in tables):
+            return tables
+    raise InputError(f"{folder} is a folder, so it must hold only train, valid and test tables with a history column.")
+
+
+def from_tables(interactions: Any, items: Any, config: RecConfig) -> Interactions:
+    "Examples from a table of events or of examples and, unless it is None, a table of items: files or DataFrames."
+    if isinstance(interactions, str | Path) and Path(interactions).is_dir():
+        return _from_examples(_split_tables(Path(interactions), config.columns), items, config)
+    table = read_interactions(interactions, config.columns)
+    if "history" in table.rows:
+        return _from_examples([("", table)], items, config)
+    events = events_of(table, config.time_format)
+    del table  # its text is larger than all that follows
+    return _from_events(events, items, config)
 
 
 def prepare(config: RecConfig) -> Interactions:
@@ -51,6 +88,9 @@ def prepare(config: RecConfig) -> Interactions:
         data = read_dataset_dir(config.dataset_dir)
     elif config.interactions:
         data = from_tables(config.interactions, config.items or None, config)
+    elif config.dataset_category:
+        ratings, metadata = download(config.dataset_category)
+        data = from_tables(ratings, metadata, config)
     else:
         data = from_tables(*synthetic_shop(), config.changed(paper_filters=False))
     if config.item_statistics == "train":
@@ -61,7 +101,7 @@ def prepare(config: RecConfig) -> Interactions:
 def load_interactions(interactions: Any, items: Any = None, **settings: Any) -> Any:
     """`train`, `valid` and `test` as a `DatasetDict`, with a row per example and times in seconds.
 
-    `settings` are the job's: `window_size`, `columns`, `time_format`, `k_core` and `paper_filters`.
+    `settings` are the job's: `window_size`, `split`, `columns`, `time_format`, `k_core` and `paper_filters`.
     """
     from datasets import Dataset, DatasetDict
 

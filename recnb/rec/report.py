@@ -15,10 +15,10 @@ from ..core.runs import Run, read_json
 from .config import RecConfig
 from .events import Interactions
 
-# %% ../../nbs/rec/report.ipynb #567607a1
+# %% ../../nbs/rec/report.ipynb #142820c8
 def show_data(data: Interactions, config: RecConfig) -> None:
     "Sizes, splits, what was dropped, and how events are spread over users and items."
-    source = "your data" if config.interactions or config.dataset_dir else "a synthetic shop"
+    source = "your data" if config.interactions or config.dataset_dir or config.dataset_category else "a synthetic shop"
     sizes = {"source": source, "events": len(data.item), "users": len(data.user.categories), "items": len(data.items)}
     display(facts(sizes | {note: count for note, count in data.notes.items() if count}, "data"))
     counts, rows = data.training_counts(), []
