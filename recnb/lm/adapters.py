@@ -13,14 +13,21 @@ import torch.nn.functional as F
 from peft.tuners import lora
 from torch import Tensor
 
-# %% ../../nbs/lm/adapters.ipynb #e16473b6
+# %% ../../nbs/lm/adapters.ipynb #ee33710b
+def _product(
+    x: Tensor, weight: Tensor, bias: Tensor | None, a: Tensor, b: Tensor, scale: float
+) -> tuple[Tensor, Tensor]:
+    low = F.linear(x, a)
+    return F.linear(x, weight, bias).addmm_(low, b.T, alpha=scale), low
+
+
 class _LowRank(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, a: Tensor, b: Tensor, scale: float) -> Tensor:
-        low = x @ a.T
+        output, low = _product(x, weight, bias, a, b, scale)
         ctx.save_for_backward(x, weight, a, b, low)
         ctx.scale = scale
-        return F.linear(x, weight, bias).addmm_(low, b.T, alpha=scale)
+        return output
 
     @staticmethod
     def backward(ctx: Any, outer: Tensor) -> tuple[Tensor | None, ...]:
@@ -38,7 +45,8 @@ class FusedLinear(lora.Linear):
             return super().forward(x, *args, **kwargs)
         weight, bias = self.base_layer.weight, self.base_layer.bias
         a, b = (half["default"].weight.to(weight.dtype) for half in (self.lora_A, self.lora_B))
-        flat = _LowRank.apply(x.flatten(0, -2).to(weight.dtype), weight, bias, a, b, self.scaling["default"])
+        inputs = x.flatten(0, -2).to(weight.dtype), weight, bias, a, b, self.scaling["default"]
+        flat = _LowRank.apply(*inputs) if torch.is_grad_enabled() else _product(*inputs)[0]
         return flat.unflatten(0, x.shape[:-1])
 
 

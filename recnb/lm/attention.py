@@ -24,7 +24,7 @@ ATTENTION = "recnb"
 # Not cuDNN's, which makes a new plan for every shape, and our shapes seldom repeat.
 KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
-# %% ../../nbs/lm/attention.ipynb #42ca3746
+# %% ../../nbs/lm/attention.ipynb #508242ec
 @dataclass(frozen=True)
 class Rules:
     "What one layer asks of its attention."
@@ -34,16 +34,23 @@ class Rules:
     softcap: float | None
     dropout: float
 
-    def allowed(self, query_positions: Tensor, key_positions: Tensor) -> Tensor:
+    def mask(self, query_positions: Tensor, key_positions: Tensor, dtype: torch.dtype) -> Tensor:
+        "What is added to the scores: 0 where a query may see a key, and minus infinity elsewhere."
         distance = query_positions[..., :, None] - key_positions[..., None, :]
-        return (distance >= 0) & (distance < self.window) if self.window else distance >= 0
+        hidden = (distance < 0) | (distance >= self.window) if self.window else distance < 0
+        return torch.zeros_like(hidden, dtype=dtype).masked_fill_(hidden, -torch.inf)
 
-    def weights(self, products: Tensor, allowed: Tensor) -> Tensor:
+    def centred(self, key: Tensor, centre: Tensor) -> Tensor:
+        "Moving all keys alike leaves a softmax as it is. Qwen's share an offset that would swamp scores in bfloat16."
+        return key if self.softcap else key - centre.detach()
+
+    def weights(self, products: Tensor, mask: Tensor) -> Tensor:
         "Attention weights from raw query-key products."
-        scores = products.float() * self.scaling
         if self.softcap:
-            scores = torch.tanh(scores / self.softcap) * self.softcap
-        weights = scores.masked_fill_(~allowed, -torch.inf).softmax(-1)
+            scores = mask.add(torch.tanh(products.float() * (self.scaling / self.softcap)), alpha=self.softcap)
+        else:
+            scores = mask.add(products, alpha=self.scaling)
+        weights = scores.softmax(-1)
         return (_dropout(weights, self.dropout) if self.dropout else weights).to(products.dtype)
 
 
@@ -68,7 +75,7 @@ def _attention(
 
 AttentionInterface.register(ATTENTION, _attention)
 
-# %% ../../nbs/lm/attention.ipynb #84fa6e37
+# %% ../../nbs/lm/attention.ipynb #1013d2f9
 def padded(rows: Sequence[np.ndarray]) -> np.ndarray:
     "Rows brought to one length by repeating their last entry."
     columns = np.arange(max(map(len, rows)))
@@ -92,12 +99,20 @@ def _similar(sizes: list[tuple[int, int]], overhead: int) -> list[list[int]]:
     return blocks
 
 
-def _explicit(query: Tensor, key: Tensor, value: Tensor, allowed: Tensor | None, rules: Rules) -> Tensor:
-    if allowed is None:
-        allowed = rules.allowed(*[torch.arange(key.shape[2], device=key.device)] * 2)
-    return rules.weights(query @ key.mT, allowed) @ value
+def _explicit(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, rules: Rules) -> Tensor:
+    "Two products, with the heads that share keys folded into the queries' dimension."
+    grouped = query.unflatten(1, (key.shape[1], -1))
+    products = grouped.flatten(2, 3) @ rules.centred(key, key.mean(2, keepdim=True)).mT
+    weights = rules.weights(products.unflatten(2, grouped.shape[2:4]), mask[:, None])
+    return (weights.flatten(2, 3) @ value).view(query.shape)
 
-# %% ../../nbs/lm/attention.ipynb #bfc39efd
+
+def _is_fused(query: Tensor, keys: int, rules: Rules) -> bool:
+    "No fused kernel caps scores. The CPU's drops none, and in bfloat16 is up to three times as slow as two products."
+    slow = query.dtype == torch.bfloat16 and keys <= 1024  # beyond that, the weights would be too large to keep
+    return not rules.softcap and (query.is_cuda or not (rules.dropout or slow))
+
+# %% ../../nbs/lm/attention.ipynb #9ff09dd5
 class PackedLayout:
     "Attention for a `Pack`. With `record`, it keeps each layer's keys and values for decoding."
 
@@ -140,8 +155,8 @@ class PackedLayout:
         if rules.window not in self.masks:
             self.masks[rules.window] = [
                 None
-                if square and shape[2] <= (rules.window or shape[2])
-                else rules.allowed(positions, torch.arange(shape[2], device=query.device))[:, None]
+                if square and shape[2] <= (rules.window or shape[2]) and _is_fused(query, shape[2], rules)
+                else rules.mask(positions, torch.arange(shape[2], device=query.device), query.dtype)[:, None]
                 for positions, shape, square in zip(self.positions, self.shapes, self.square, strict=True)
             ]
         blocks = (
@@ -153,14 +168,14 @@ class PackedLayout:
         return torch.cat([output.transpose(1, 2).flatten(0, 1) for output in outputs]).index_select(0, self.back)
 
 
-def _attend_block(query: Tensor, key: Tensor, value: Tensor, allowed: Tensor | None, rules: Rules) -> Tensor:
+def _attend_block(query: Tensor, key: Tensor, value: Tensor, mask: Any, rules: Rules) -> Tensor:
     "With no mask, the block is square and causal."
-    if (repeats := query.shape[1] // key.shape[1]) > 1 and (rules.softcap or rules.dropout or query.is_cuda):
+    if rules.softcap:  # these scores are in float32, and too large to keep for the backward pass
+        return checkpoint(_explicit, query, key, value, mask, rules, use_reentrant=False)
+    if not _is_fused(query, key.shape[2], rules):
+        return _explicit(query, key, value, mask, rules)
+    if (repeats := query.shape[1] // key.shape[1]) > 1 and query.is_cuda:
         key, value = key.repeat_interleave(repeats, 1), value.repeat_interleave(repeats, 1)
-    if rules.softcap:  # no fused kernel caps scores, and the scores are too large to keep for the backward pass
-        return checkpoint(_explicit, query, key, value, allowed, rules, use_reentrant=False)
-    if rules.dropout and not query.is_cuda:  # nor does the CPU's kernel drop any
-        return _explicit(query, key, value, allowed, rules)
     options: dict[str, Any] = {"scale": rules.scaling, "enable_gqa": query.shape[1] != key.shape[1]}
     with sdpa_kernel(KERNELS):
-        return F.scaled_dot_product_attention(query, key, value, allowed, rules.dropout, allowed is None, **options)
+        return F.scaled_dot_product_attention(query, key, value, mask, rules.dropout, mask is None, **options)

@@ -17,7 +17,7 @@ from .attention import PackedLayout, Rules, padded
 from .model import LanguageModel
 from .packing import Tokens, pack
 
-# %% ../../nbs/lm/decoding.ipynb #cea9a9ae
+# %% ../../nbs/lm/decoding.ipynb #d5f464dd
 class Decoder:
     "Continues each prompt `group` times for up to `steps` tokens. Row `r` continues prompt `r // group`."
 
@@ -26,6 +26,7 @@ class Decoder:
         self.lengths = torch.tensor([len(prompt) for prompt in prompts], device=lm.device)
         self.held = np.arange(len(prompts))  # the prompts whose caches we still hold
         self.cache: dict[Any, list[Tensor]] = {}  # per layer: the prompts' keys and values, then the rows' own
+        self.centres: dict[Any, Tensor] = {}
         self.width = max(map(len, prompts))
         last, order = [], []
         for batch in lm.split([[prompt] for prompt in prompts], budget):
@@ -64,7 +65,7 @@ class Decoder:
         self.step += 1
         return states[0]
 
-    def _allowed(self, rules: Rules) -> Tensor:
+    def _mask(self, rules: Rules, dtype: torch.dtype) -> Tensor:
         if rules.window not in self.masks:
             lengths = self.lengths[:, None]
             columns = torch.arange(self.width, device=lengths.device)
@@ -72,12 +73,15 @@ class Decoder:
                 columns < lengths, columns, self.width + self.step + 1
             )  # padding lies in the future
             positions = torch.cat([in_prompt, lengths + torch.arange(self.step + 1, device=lengths.device)], 1)
-            self.masks[rules.window] = rules.allowed(lengths + self.step, positions)[:, None, None]
+            self.masks[rules.window] = rules.mask(lengths + self.step, positions, dtype)[:, None, None]
         return self.masks[rules.window]
 
     def attend(self, layer: Any, query: Tensor, key: Tensor, value: Tensor, rules: Rules) -> Tensor:
         prompt_keys, prompt_values, own_keys, own_values = self.cache[layer]
-        own_keys[self.prompt, :, self.member, self.step] = key
+        if not self.step:
+            self.centres[layer] = key.mean(0)
+            prompt_keys[:] = rules.centred(prompt_keys, self.centres[layer][:, None])
+        own_keys[self.prompt, :, self.member, self.step] = rules.centred(key, self.centres[layer])
         own_values[self.prompt, :, self.member, self.step] = value
         own_keys, own_values = own_keys[..., : self.step + 1, :], own_values[..., : self.step + 1, :]
 
@@ -85,6 +89,6 @@ class Decoder:
         grid = query.new_zeros(*own_keys.shape[:3], *query.shape[2:])  # prompt, key head, member, repeat, size
         grid[self.prompt, :, self.member] = query
         on_prompt = (grid.flatten(2, 3) @ prompt_keys.mT).unflatten(2, grid.shape[2:4])
-        weights = rules.weights(torch.cat([on_prompt, grid @ own_keys.mT], -1), self._allowed(rules))
+        weights = rules.weights(torch.cat([on_prompt, grid @ own_keys.mT], -1), self._mask(rules, key.dtype))
         from_prompt = (weights[..., : self.width].flatten(2, 3) @ prompt_values).unflatten(2, grid.shape[2:4])
         return (from_prompt + weights[..., self.width :] @ own_values)[self.prompt, :, self.member].flatten(1, 2)
