@@ -148,4 +148,4 @@ def test_each_term_alone_moves_an_adapter_that_plain_peft_loads(tmp_path, settin
     run = rec.train(RecConfig(preset="test", output_dir=tmp_path, use_lora=True, contrastive_steps=0, **settings))
     model = PeftModel.from_pretrained(load_base("random:llama", "float32"), run.final)
     assert all(weight.any() for name, weight in model.named_parameters() if "lora_B" in name)
-    assert json.loads((run.final / "recommender.json").read_text()) == {"reasoning": True}
+    assert json.loads((run.final / "recommender.json").read_text())["reasoning"]

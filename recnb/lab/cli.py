@@ -16,7 +16,7 @@ from .jobs import CONFIGS, run_job
 
 EXIT_CODES = {InputError: 2, Interrupted: 75, RuntimeError: 1}
 
-# %% ../../nbs/lab/cli.ipynb #0c3d32c0
+# %% ../../nbs/lab/cli.ipynb #192dcfa6
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("recnb", description="Run recnb's job notebooks, and look at their runs.")
     commands = parser.add_subparsers(dest="command", required=True)
@@ -29,6 +29,7 @@ def _parser() -> argparse.ArgumentParser:
         "-g", nargs="+", action="append", default=[], metavar=("NAME", "VALUE"), help="a parameter and its values"
     )
     sweep.add_argument("--seeds", nargs="+", metavar="SEED", help="run each point with each of these")
+    sweep.add_argument("--variants", metavar="FILE", help="YAML of named sets of parameters, each run at each point")
     listing = commands.add_parser("ls", help="list runs")
     listing.add_argument("folder", nargs="?", default="", help="where the runs are (default: runs/)")
     return parser
@@ -43,12 +44,13 @@ def _do(arguments: argparse.Namespace) -> None:
     elif arguments.command == "run":
         print(f"The report is {run_job(arguments.job, dict(arguments.p))}")
     else:
-        from recnb.lab.sweep import sweep
+        from recnb.lab.sweep import read_variants, sweep
 
         grid = {name: values for name, *values in arguments.g} | ({"seed": arguments.seeds} if arguments.seeds else {})
-        if not grid or not all(grid.values()):
-            raise InputError("A sweep needs --seeds, or -g with a name and then its values.")
-        if failed := sweep(arguments.job, dict(arguments.p), grid):
+        variants = read_variants(arguments.variants) if arguments.variants else None
+        if not (grid or variants) or not all(grid.values()):
+            raise InputError("A sweep needs --seeds, --variants, or -g with a name and then its values.")
+        if failed := sweep(arguments.job, dict(arguments.p), grid, variants):
             raise RuntimeError(f"These runs failed: {', '.join(failed)}")
 
 

@@ -63,7 +63,7 @@ def groups(runs: list[Run]) -> list[tuple[dict[str, Any], list[Run]]]:
         found.setdefault(repr(row), (row, []))[1].append(run)
     return list(found.values())
 
-# %% ../../nbs/lab/compare.ipynb #1469363d
+# %% ../../nbs/lab/compare.ipynb #e4d9e5e5
 def compare(runs: Names = "*", output_dir: str | Path = "") -> pd.DataFrame:
     """A row for each group, best first: its settings, its runs, and each score's mean and deviation over seeds.
 
@@ -98,7 +98,7 @@ def paired(
     if len(pair) != 2:
         raise InputError(f"A paired interval is between two runs, and these names match {len(pair)}.")
     comparable(pair)
-    ours, theirs = (read_scores(one, split).drop(columns="rank", errors="ignore") for one in pair)
+    ours, theirs = (read_scores(one, split) for one in pair)
     if ours.empty:
         raise InputError(f"These runs keep no scores by example for the split {split!r}.")
     rows = {}

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Seeds', 'Sampler', 'drawn_after']
 
-# %% ../../nbs/lm/samplers.ipynb #15f6015a
+# %% ../../nbs/lm/samplers.ipynb #8dcfe119
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from ..core.batching import split_padded
+from .adapters import summed_weights
 from .model import LanguageModel
 from .packing import Tokens
 from .policy import Policy, token_logps
@@ -21,7 +22,7 @@ from .sampling import CACHE_PER_BUDGET, Ending, Rollout, sample
 
 Seeds = Sequence[Sequence[int]]  # some integers for each prompt
 
-# %% ../../nbs/lm/samplers.ipynb #d378ce0f
+# %% ../../nbs/lm/samplers.ipynb #17f738f1
 @dataclass
 class Sampler:
     "Draws `group` rollouts of a prompt from `policy`."
@@ -35,10 +36,11 @@ class Sampler:
         "A group for each prompt. `version` changes whenever the weights do, and `budget` is the trainer's."
         size, groups = self.group, {}
         cached = [len(prompt) + size * self.ending.max_new_tokens for prompt in prompts]
-        for rows in split_padded(cached, CACHE_PER_BUDGET * budget):
-            own, own_seeds = [prompts[row] for row in rows], [seeds[row] for row in rows]
-            flat = sample(self.lm, own, self.ending, budget, self.policy, size, own_seeds)
-            groups |= {row: flat[place * size : (place + 1) * size] for place, row in enumerate(rows)}
+        with summed_weights(self.lm.model):
+            for rows in split_padded(cached, CACHE_PER_BUDGET * budget):
+                own, own_seeds = [prompts[row] for row in rows], [seeds[row] for row in rows]
+                flat = sample(self.lm, own, self.ending, budget, self.policy, size, own_seeds)
+                groups |= {row: flat[place * size : (place + 1) * size] for place, row in enumerate(rows)}
         return [groups[row] for row in range(len(prompts))]
 
     def logps(self, states: Tensor, rollouts: Sequence[Rollout]) -> tuple[Tensor, Tensor]:

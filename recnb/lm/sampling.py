@@ -63,7 +63,7 @@ class Ending:
         rollout.finished = True
         rollout.completion += self.closing
 
-# %% ../../nbs/lm/sampling.ipynb #90a113a9
+# %% ../../nbs/lm/sampling.ipynb #57ae7f26
 class _Draws:
     def __init__(self, policy: Policy, ending: Ending, seeds: Sequence[Sequence[int]]) -> None:
         self.policy, self.ending = policy, ending
@@ -85,7 +85,7 @@ class _Draws:
 
 def _decode(lm: LanguageModel, prompts: Sequence[Tokens], draws: _Draws, budget: int, with_states: bool) -> None:
     rollouts, steps = draws.rollouts, draws.ending.max_new_tokens + len(draws.ending.closing)
-    decoder = Decoder(lm, prompts, len(rollouts) // len(prompts), steps, budget)
+    decoder = Decoder(lm, prompts, len(rollouts) // len(prompts), budget)
     rows, states = np.arange(len(rollouts)), decoder.first_states
     for step in range(steps + 1):
         if len(drawing := draws.unfinished(rows)):

@@ -13,7 +13,7 @@ from pydantic import field_validator, model_validator
 from ..core.config import JobConfig, Location, Mapping, setting
 from .templates import ITEM, SHORT_ITEM, SHORT_USER, USER, check_templates
 
-# %% ../../nbs/rec/config.ipynb #80cb2f6d
+# %% ../../nbs/rec/config.ipynb #4d89fcb1
 _OURS = {
     "lora_args": {"r": 16, "lora_alpha": 32},
     "gen_temperature": 1.0,
@@ -54,12 +54,18 @@ PRESETS: dict[str, dict[str, Any]] = {
     | {"model": "Qwen/Qwen2.5-1.5B-Instruct", "contrastive_steps": 1000, "contrastive_batch_size": 128}
     | {"contrastive_learning_rate": 2e-4, "max_steps": 500, "train_batch_size": 24, "max_new_tokens": 128}
     | {"eval_freq": 2, "eval_batch_size": 256, "token_budget": 8192, "max_valid_samples": 5000},
-    "paper": {"paper_filters": True, "item_statistics": "crawled", "mask_history": "window", "token_budget": 8192}
+    "paper": {
+        "blend": False,
+        "paper_filters": True,
+        "item_statistics": "crawled",
+        "mask_history": "window",
+        "token_budget": 8192,
+    }
     | {"warmup_steps": 32, "num_train_epochs": 10, "eval_freq": 8, "eval_on_start": True, "early_stopping_patience": 8}
     | {"optim": "paged_adamw_8bit", "save_total_limit": 5, "lora_args": {"r": 4, "lora_alpha": 128}},
 }
 
-# %% ../../nbs/rec/config.ipynb #03305524
+# %% ../../nbs/rec/config.ipynb #b7a282b4
 class RecConfig(JobConfig):
     "Settings for training a reasoning recommender."
 
@@ -91,6 +97,7 @@ class RecConfig(JobConfig):
     max_item_tokens: int = setting(768, "Tokens for an item.", ge=1)
 
     model: Location = setting("gemma", "A hub id, a folder, `gemma` or `qwen`.")
+    init_from: Location = setting("", "A checkpoint, or a finished run, of the same model to take the weights from.")
     use_lora: bool = setting(True, "Train LoRA adapters, or else all weights.")
     lora_args: Mapping = setting({}, "`LoraConfig` arguments, laid over the preset's.")
 
@@ -102,7 +109,7 @@ class RecConfig(JobConfig):
 
     max_steps: int = setting(-1, "RecPO steps; -1 trains for `num_train_epochs`.", ge=-1)
     group_size: int = setting(4, "Reasonings sampled per user.", ge=1)
-    max_new_tokens: int = setting(300, "Tokens of reasoning.", ge=1)
+    max_new_tokens: int = setting(300, "Tokens of reasoning. With 0, these steps are contrastive too.", ge=0)
     gen_temperature: float = setting(2.0, "The sampling temperature.", gt=0)
     gen_top_k: int = setting(200, "Sample among this many likeliest tokens; 0 is all.", ge=0)
     gen_top_p: float = setting(1.0, "Then among those that make up this much probability.", gt=0, le=1)
@@ -125,7 +132,10 @@ class RecConfig(JobConfig):
     )
     vllm_gpu_memory_utilization: float = setting(0.4, "The engine's share of each GPU while it samples.", gt=0, le=1)
     item_emb_batch_size: int = setting(128, "The most items in one forward pass.", ge=1)
-    max_valid_samples: int = setting(0, "Like `max_eval_samples`, for validation alone.", ge=0)
+    blend: bool = setting(True, "Add co-occurrence, text similarity and popularity, weighted as validation prefers.")
+    sasrec: bool = setting(False, "Train SASRec too, as a baseline.")
+    max_valid_samples: int = setting(0, "Like `max_eval_samples`, for validation alone,", ge=0)
+    max_test_samples: int = setting(0, "and for the test split alone.", ge=0)
 
     @field_validator("use_vllm", mode="before")
     @classmethod

@@ -5,39 +5,65 @@
 # %% auto #0
 __all__ = ['load_model', 'train']
 
-# %% ../../nbs/rec/job.ipynb #d2c2604f
+# %% ../../nbs/rec/job.ipynb #bedaa8b5
 import gc
 import threading
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from peft import set_peft_model_state_dict
+from safetensors.torch import load_file
 
 from ..core import processes
 from ..core.arguments import training_arguments
+from ..core.errors import InputError
 from ..core.runs import Run, execute, read_json
 from ..core.scores import digest, save_scores
 from ..core.training import scores_of
 from ..lm.engine import wants_vllm
 from ..lm.loading import load_config, load_for_training, load_tokenizer, max_positions
 from ..lm.model import LanguageModel
+from .baselines import baselines
+from .blend import blended
 from .config import RecConfig
 from .data import prepare
-from .evaluate import Evaluator, example_scores, ranking_metrics
+from .diagnosis import RECOMMENDER, judge, own_scores, save_ranks
+from .evaluate import Evaluator, Scorer
 from .events import Interactions
-from .model import RecModel, cosine_scorer
+from .model import RecModel
 from .prompts import Prompter
 from .recommender import Recommender
+from .sasrec import check_size
+from .signals import REACH
 from .trainer import RecPOTrainer, rec_schedule
 
-# %% ../../nbs/rec/job.ipynb #320c3da8
+# %% ../../nbs/rec/job.ipynb #a2932648
+def _start(config: RecConfig) -> Path | None:
+    "The weights that `init_from` names, if they fit this run's model."
+    if not config.init_from:
+        return None
+    named = Path(config.init_from)
+    is_checkpoint = (named / "complete").exists()
+    run = Run(named.parent.parent if is_checkpoint else named)
+    theirs = run.config(RecConfig)
+    for name in ("model", "tokenizer", "use_lora", "lora_args"):
+        if getattr(theirs, name) != getattr(config, name):
+            raise InputError(f"init_from was trained with {name} {getattr(theirs, name)!r}. Use the same.")
+    return named if is_checkpoint else run.trained_model()
+
+
 def load_model(config: RecConfig) -> RecModel:
     "The model to train. Settings and prompt limits are checked before its weights are loaded."
     training_arguments(config, 1)
     wants_vllm(config.use_vllm, config.dtype)
-    tokenizer = load_tokenizer(config.tokenizer or config.model)
+    start, tokenizer = _start(config), load_tokenizer(config.tokenizer or config.model)
     prompter = Prompter(tokenizer, config, max_positions(load_config(config.model)))
     adapter = config.lora_args if config.use_lora else None
-    model = load_for_training(config.model, config.dtype, adapter, config.seed, dropout=False)
+    base = config.model if config.use_lora else str(start or config.model)
+    model = load_for_training(base, config.dtype, adapter, config.seed, dropout=False)
+    if start and config.use_lora:
+        set_peft_model_state_dict(model, load_file(start / "adapter_model.safetensors"))
     return RecModel(LanguageModel(model, tokenizer, config.dtype), prompter)
 
 
@@ -67,41 +93,56 @@ def _fit(config: RecConfig, data: Interactions, run: Run) -> tuple[dict[str, Any
     return results, unused
 
 
+def _examples(test: Evaluator, scorer: Scorer, ranks: np.ndarray, reasonings: list[str], window: int) -> list[dict]:
+    data, examples = test.data, []
+    for row in _shown(test):
+        example, titles = test.examples[[row]], data.items.title
+        top = test.masked(scorer, slice(row, row + 1))[0].topk(min(5, len(titles)))
+        examples.append(
+            {"history": [event.title for event in data.histories(example, window)[0]], "reasoning": reasonings[row]}
+            | {"top items": titles.iloc[top.indices[top.values.isfinite()].tolist()].tolist()}
+            | {"next item": titles.iloc[data.item[example[0]]], "its rank": int(ranks[row])}
+        )
+    return examples
+
+
 def _test(config: RecConfig, data: Interactions, run: Run, unused: list[str]) -> dict[str, Any]:
     recommender = Recommender.from_run(run, config.dtype)
-    test, valid = Evaluator(data, "test", config), Evaluator(data, "valid", config)
-    histories = data.histories(test.examples, config.window_size)
-    users, reasonings = recommender.model.embed_users(
-        histories, recommender.reasoning, run.progress, "scoring the test split"
-    )
-    ranks = test.ranks(cosine_scorer(users, recommender.table))
+    evaluators = {split: Evaluator(data, split, config) for split in ("valid", "test")}
+    others, test = baselines(evaluators, recommender.signals, config, run.progress), evaluators["test"]
+    histories = data.histories(test.examples, max(config.window_size, REACH))
+    scorers, reasonings = recommender.scorers(histories, run.progress, "scoring the test split")
+    metrics, own = judge(test, scorers, recommender.weights)
 
-    shown = _shown(test)
-    seen = [data.seen(test.examples[[row]], test.window)[1].tolist() for row in shown]
-    tops = recommender.nearest(users[shown], seen, 5, [reasonings[row] for row in shown], [[] for _ in shown])
-    examples = [
-        {"history": [event.title for event in histories[row]], "reasoning": top.reasoning, "top items": top.titles}
-        | {"next item": data.items.title.iloc[data.item[test.examples[row]]], "its rank": int(ranks[row])}
-        for row, top in zip(shown, tops, strict=True)
-    ]
+    examples = _examples(test, blended(scorers, recommender.weights), own[RECOMMENDER], reasonings, config.window_size)
     for example, reasoning in zip(examples, unused, strict=False):
         example["reasoning after RecPO (not chosen, so not used)"] = reasoning
     run.write("examples.json", examples)
-    both = {"valid": np.array(read_json(run.final / "valid_ranks.json")), "test": ranks}
-    scores = {split: {"rank": ranks, **example_scores(ranks)} for split, ranks in both.items()}
+
+    ranks = {
+        "valid": {name: np.array(one) for name, one in read_json(run.final / "valid_ranks.json").items()},
+        "test": own,
+    }
+    scores = {split: own_scores(one) for split, one in ranks.items()}
+    for split, rankings in others.items():
+        ranks[split] |= {name: ranking.ranks for name, ranking in rankings.items()}
+    save_ranks(run, evaluators, ranks)
     policy = {"candidates": len(data.items), "masked_history": config.mask_history, "ties": "against the target"}
     return {
-        **save_scores(run, scores, "ndcg@10", digest(valid.identity(), test.identity())),
-        "test": ranking_metrics(ranks),
-        "baselines": test.baselines(),
-        "valid_baselines": valid.baselines(),
-        "evaluation": policy | {"valid_examples": len(valid.examples), "test_examples": len(test.examples)},
+        **save_scores(run, scores, "ndcg@10", digest(*(one.identity() for one in evaluators.values()))),
+        "test": metrics,
+        "weights": recommender.weights,
+        "baselines": {name: ranking.metrics() for name, ranking in others["test"].items()},
+        "valid_baselines": {name: ranking.metrics() for name, ranking in others["valid"].items()},
+        "evaluation": policy | {f"{split}_examples": len(one.examples) for split, one in evaluators.items()},
     }
 
 
 def train(config: RecConfig, stop: threading.Event | None = None) -> Run:
     "Run or resume the job in this process."
     data = prepare(config)
+    if config.sasrec:
+        check_size(data)
 
     def work(run: Run) -> dict[str, Any]:
         results, unused = _fit(config, data, run)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['rec_schedule', 'RecPOTrainer']
 
-# %% ../../nbs/rec/trainer.ipynb #dcb3f7dd
+# %% ../../nbs/rec/trainer.ipynb #8a486fb0
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -26,12 +26,15 @@ from ..lm.policy import Policy
 from ..lm.samplers import Sampler, drawn_after
 from ..lm.sampling import Rollout
 from . import recpo
+from .blend import MODEL, tune
 from .collators import RecBatch, RecCollator
 from .config import RecConfig
-from .evaluate import Evaluator, masked_window, ranking_metrics
+from .diagnosis import judge
+from .evaluate import Evaluator, masked_window
 from .events import Interactions
-from .model import RecModel, cosine_scorer
-from .recommender import save_catalog
+from .model import RecModel
+from .recommender import Recommender
+from .signals import REACH, Signals
 
 # %% ../../nbs/rec/trainer.ipynb #f82beb7c
 def rec_schedule(config: RecConfig, data: Interactions) -> Schedule:
@@ -99,7 +102,7 @@ def _recpo_losses(
         metrics |= {name: metrics.get(name, 0) + share * mean for name, mean in means.items()}
         yield share * recpo.recpo_loss(token_term, item_term, config)
 
-# %% ../../nbs/rec/trainer.ipynb #5a8e3d35
+# %% ../../nbs/rec/trainer.ipynb #e2ceec65
 class RecPOTrainer(JobTrainer):
     "Trains `model` on `data`: `contrastive_steps` without reasoning, then RecPO."
 
@@ -110,11 +113,11 @@ class RecPOTrainer(JobTrainer):
         collator = RecCollator(data, model.prompter)
         super().__init__(model.lm.model, model.lm.tokenizer, config, run, rec_schedule(config, data), collator)
         self.rec, self.lm, self.data = model, model.lm, data
-        self.evaluator = Evaluator(data, "valid", config)
+        self.evaluator, self.signals = Evaluator(data, "valid", config), Signals.learn(data)
         self.table: Tensor | None = None
         policy = Policy(config.gen_temperature, config.gen_top_k, config.gen_top_p)
         self.sampler = Sampler(self.lm, model.prompter.ending, policy, config.group_size)
-        if config.max_steps and wants_vllm(config.use_vllm, config.dtype):
+        if config.max_steps and config.max_new_tokens and wants_vllm(config.use_vllm, config.dtype):
             longest = model.prompter.user_limit + config.max_new_tokens
             self.sampler = VllmSampler(self.sampler, config.model, longest, config.vllm_gpu_memory_utilization)
             trial = model.prompter.users(data.histories(data.splits["train"][:4], config.window_size))
@@ -134,16 +137,16 @@ class RecPOTrainer(JobTrainer):
         return recpo.rewards(scores, targets, self.job.reward_ndcg_k, self.job.reward_softmax_weight)
 
     def losses(self, batch: RecBatch) -> Iterator[Tensor]:
-        reasoning = batch.step.stage == "recpo"
+        reasoning = self.reasons_at(batch.step.number)
         if reasoning and self.table is None:
             self.table = self.rec.embed_items(self.data.items, self.run.progress)
         groups = self.rollouts(batch) if reasoning else []
 
-        # Items that fit in one pass keep their graph. More than that are run again, a pass at a time, at the end.
+        # Items are run again at the end, a pass at a time. Where they are half of the work, a few keep their graph.
         prompts, sizes = batch.item_prompts, (self.token_budget, self.job.item_emb_batch_size)
         passes = self.lm.split([[prompt] for prompt in prompts], *sizes)
         learns = not reasoning or self.job.item_loss_weight > 0
-        with torch.set_grad_enabled(learns and len(passes) == 1):
+        with torch.set_grad_enabled(not reasoning and len(passes) <= 2):
             fresh = self.lm.embed(prompts, *sizes) if prompts else torch.empty(0, self.lm.head.in_features)
         items = torch.cat(self.exchange("items", fresh.detach().cpu())).to(self.lm.device).requires_grad_()
         items.grad = torch.zeros_like(items)
@@ -158,21 +161,24 @@ class RecPOTrainer(JobTrainer):
             self.table[torch.as_tensor(batch.items)] = F.normalize(items.detach(), dim=-1)
 
     def reasons_at(self, step: int) -> bool:
-        return self.schedule.locate(step)[0].name == "recpo"
+        return self.schedule.locate(step)[0].name == "recpo" and self.job.max_new_tokens > 0
 
     def validate(self) -> dict[str, float]:
         step = self.state.global_step
         reasoning, table = self.reasons_at(step), self.rec.embed_items(self.data.items, self.run.progress)
-        histories = self.data.histories(self.evaluator.examples, self.job.window_size)
+        recommender = Recommender(self.rec, self.data.items, table, reasoning, self.signals, {MODEL: 1.0})
+        histories = self.data.histories(self.evaluator.examples, max(self.job.window_size, REACH))
         task = f"validating {'with' if reasoning else 'without'} reasoning"
-        users, _ = self.rec.embed_users(histories, reasoning, self.run.progress, task)
-        ranks = self.evaluator.ranks(cosine_scorer(users, table))
+        scorers, _ = recommender.scorers(histories, self.run.progress, task)
+        if self.job.blend:
+            recommender.weights = processes.on_main(lambda: tune(self.evaluator, scorers))
+        metrics, ranks = judge(self.evaluator, scorers, recommender.weights)
         if folder := self.own_checkpoint():
-            save_catalog(folder, self.data.items, table, reasoning)
-            write_json(folder / "valid_ranks.json", ranks.tolist())
+            recommender.save_catalog(folder)
+            write_json(folder / "valid_ranks.json", {name: one.tolist() for name, one in ranks.items()})
         if not reasoning or not step or self.schedule.periodic(step):
             self.table = table
-        return ranking_metrics(ranks)
+        return metrics
 
     def save_extras(self, folder: Path) -> None:
         if self.table is not None:
