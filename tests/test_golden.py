@@ -28,7 +28,8 @@ def test_recpo_step(shared, reduction):
     reward = recpo.rewards(scores, targets, config.reward_ndcg_k, config.reward_softmax_weight)
     advantage = recpo.advantages(reward, "gaussian")
     token_term = recpo.token_objective(logps, sampled, torch.tensor(given["token_counts"]), advantage, config)
-    loss = recpo.recpo_loss(token_term, recpo.item_objective(users, items, labels, advantage, config), config)
+    among_targets = recpo.similarity(users, items, config.similarity_temperature)
+    loss = recpo.recpo_loss(token_term, recpo.item_objective(among_targets, labels, advantage, config), config)
     loss.backward()
 
     ours = {

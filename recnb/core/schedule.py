@@ -5,16 +5,15 @@
 # %% auto #0
 __all__ = ['Stage', 'main_stage', 'Step', 'Schedule', 'fixed_sample']
 
-# %% ../../nbs/core/schedule.ipynb #1f15dbb5
+# %% ../../nbs/core/schedule.ipynb #bb01b6d8
 import math
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from .config import JobConfig
 
-# %% ../../nbs/core/schedule.ipynb #b942a2b9
+# %% ../../nbs/core/schedule.ipynb #ba1d6c3f
 @dataclass(frozen=True)
 class Stage:
     "A stretch of steps with one batch size and one learning-rate curve."
@@ -26,6 +25,7 @@ class Stage:
     warmup: float = 0  # steps or, below 1, a share of them
     decay: str = "constant"
     min_learning_rate: float = 0  # where `linear` and `cosine` end
+    blocks: np.ndarray | None = field(default=None, compare=False)  # examples with one number here stay together
 
     def rate(self, done: int) -> float:
         "The learning rate of the step that follows `done` steps of this stage. Neither end wastes a step on zero."
@@ -47,7 +47,7 @@ def main_stage(name: str, config: JobConfig, examples: int) -> Stage:
     )
     return Stage(name, steps, size, config.learning_rate, config.warmup_steps, config.lr_scheduler_type)
 
-# %% ../../nbs/core/schedule.ipynb #91548fe9
+# %% ../../nbs/core/schedule.ipynb #86665488
 @dataclass(frozen=True)
 class Step:
     "One optimizer step: its number from 1, its stage, and the indices of its examples."
@@ -55,11 +55,6 @@ class Step:
     number: int
     stage: str
     examples: np.ndarray
-
-
-@lru_cache(maxsize=2)
-def _shuffled(examples: int, *seed: int) -> np.ndarray:
-    return np.random.default_rng(seed).permutation(examples)
 
 
 class Schedule:
@@ -70,6 +65,13 @@ class Schedule:
     ) -> None:
         self.stages = [stage for stage in stages if stage.steps] or stages[-1:]
         self.examples, self.seed, self.eval_freq, self.eval_steps = examples, seed, eval_freq, eval_steps
+        self._orders: dict[tuple[int, int], np.ndarray] = {}  # the current epoch's
+
+    def _order(self, stage: Stage, epoch: int) -> np.ndarray:
+        if (key := (self.stages.index(stage), epoch)) not in self._orders:
+            order = np.random.default_rng((self.seed, *key)).permutation(self.examples)
+            self._orders = {key: order if stage.blocks is None else np.argsort(order[stage.blocks], kind="stable")}
+        return self._orders[key]
 
     def __len__(self) -> int:
         return sum(stage.steps for stage in self.stages)
@@ -87,7 +89,7 @@ class Schedule:
             raise IndexError(index)
         stage, number = self.locate(index + 1)
         epoch, batch = divmod(number - 1, math.ceil(self.examples / stage.batch_size))
-        order = _shuffled(self.examples, self.seed, self.stages.index(stage), epoch)
+        order = self._order(stage, epoch)
         return Step(index + 1, stage.name, order[batch * stage.batch_size : (batch + 1) * stage.batch_size])
 
     def rate(self, done: int) -> float:

@@ -16,7 +16,7 @@ from ..lm.packing import Tokens
 from .events import Interactions
 from .prompts import Prompter
 
-# %% ../../nbs/rec/collators.ipynb #2f96bce8
+# %% ../../nbs/rec/collators.ipynb #12bdbd84
 @dataclass
 class RecBatch:
     "One process's part of a step. Its user `i` has the target `items[candidates[labels[i]]]`."
@@ -40,6 +40,10 @@ class RecCollator:
         items, places = np.unique(self.data.item[everyone], return_inverse=True)
         examples, places = processes.share(everyone), processes.share(places)
         candidates = np.arange(len(items)) if config.gather_negs_across_processes else np.unique(places)
-        prompts = self.prompter.users(self.data.histories(examples, config.window_size))
+        histories = self.data.histories(examples, config.window_size)
+        if config.share_histories and step.stage == "contrastive":
+            lengths = examples - self.data.anchors(examples, config.window_size)
+            histories = [history[-length:] for history, length in zip(histories, lengths, strict=True)]
+        prompts = self.prompter.users(histories)
         item_prompts = self.prompter.items(self.data.items.iloc[processes.share(items)])
         return RecBatch(step, examples, prompts, items, item_prompts, candidates, np.searchsorted(candidates, places))

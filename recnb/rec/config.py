@@ -13,20 +13,25 @@ from pydantic import field_validator, model_validator
 from ..core.config import JobConfig, Location, Mapping, setting
 from .templates import ITEM, SHORT_ITEM, SHORT_USER, USER, check_templates
 
-# %% ../../nbs/rec/config.ipynb #4d89fcb1
+# %% ../../nbs/rec/config.ipynb #8aee5d07
 _OURS = {
     "lora_args": {"r": 16, "lora_alpha": 32},
     "gen_temperature": 1.0,
     "gen_top_k": 50,
     "token_reduction": "mean",
+    "negatives": "catalog",
     "warmup_steps": 0.1,
 }
 _SMALL = _OURS | {
     "model": "HuggingFaceTB/SmolLM2-135M-Instruct",
     "user_template": SHORT_USER,
     "item_template": SHORT_ITEM,
-    "window_size": 3,
-    "title_words": 7,
+    "window_size": 6,
+    "title_words": 8,
+    "share_histories": True,
+    "lora_args": {"r": 32, "lora_alpha": 64},
+    "similarity_temperature": 0.05,
+    "contrastive_learning_rate": 1e-3,
     "learning_rate": 2e-5,
     "eval_batch_size": 128,
     "save_steps": 20,
@@ -41,14 +46,14 @@ PRESETS: dict[str, dict[str, Any]] = {
         "warmup_steps": 0,
         "token_budget": 4096,
     },
-    "demo": _SMALL | {"contrastive_steps": 20, "contrastive_batch_size": 16, "max_steps": 8, "max_new_tokens": 24},
+    "demo": _SMALL | {"contrastive_steps": 30, "contrastive_batch_size": 32, "max_steps": 8, "max_new_tokens": 24},
     "cpu": _SMALL
     | {
-        "contrastive_steps": 110,
+        "contrastive_steps": 180,
+        "contrastive_batch_size": 64,
         "max_steps": 40,
         "max_new_tokens": 32,
         "max_eval_samples": 2000,
-        "max_valid_samples": 600,
     },
     "gpu": _OURS
     | {"model": "Qwen/Qwen2.5-1.5B-Instruct", "contrastive_steps": 1000, "contrastive_batch_size": 128}
@@ -65,7 +70,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     | {"optim": "paged_adamw_8bit", "save_total_limit": 5, "lora_args": {"r": 4, "lora_alpha": 128}},
 }
 
-# %% ../../nbs/rec/config.ipynb #b7a282b4
+# %% ../../nbs/rec/config.ipynb #51589709
 class RecConfig(JobConfig):
     "Settings for training a reasoning recommender."
 
@@ -106,6 +111,11 @@ class RecConfig(JobConfig):
     contrastive_learning_rate: float = setting(
         5e-4, "Its peak rate, after a tenth of its steps; then linear decay.", ge=0
     )
+
+    share_histories: bool = setting(
+        False, "It takes a user's examples together, so their prompts share tokens if they show no ages."
+    )
+    negatives: Literal["batch", "catalog"] = setting("batch", "A target competes with the step's others, or with all.")
 
     max_steps: int = setting(-1, "RecPO steps; -1 trains for `num_train_epochs`.", ge=-1)
     group_size: int = setting(4, "Reasonings sampled per user.", ge=1)

@@ -20,7 +20,7 @@ from ..core.errors import InputError
 
 SPLITS = ("train", "valid", "test")
 
-# %% ../../nbs/rec/events.ipynb #7bbe37c7
+# %% ../../nbs/rec/events.ipynb #b5095f90
 class Event(NamedTuple):
     "A past event as a prompt shows it. `age` is in seconds, and what is unknown is NaN."
 
@@ -46,6 +46,10 @@ class Interactions:
 
     def starts(self, examples: np.ndarray, window: int | None) -> np.ndarray:
         return self.first[examples] if window is None else np.maximum(self.first[examples], examples - window)
+
+    def anchors(self, examples: np.ndarray, window: int) -> np.ndarray:
+        "Starts that move a whole window at a time, so that consecutive examples' histories extend one another."
+        return examples - 1 - (examples - 1 - self.first[examples]) % window
 
     def past(self, examples: np.ndarray, window: int | None = None) -> tuple[np.ndarray, np.ndarray]:
         "All the examples' histories end to end: for each past event, its example's place in `examples`, and its index."

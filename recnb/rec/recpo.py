@@ -53,7 +53,7 @@ def advantages(rewards: Tensor, kind: str) -> Tensor:
     centred = rewards - rewards.mean(1, keepdim=True)
     return centred / (rewards.std(1, keepdim=True) + 1e-8) if kind == "gaussian" else centred * group / (group - 1)
 
-# %% ../../nbs/rec/recpo.ipynb #63ea20dc
+# %% ../../nbs/rec/recpo.ipynb #cdd7947e
 def clipped(log_ratio: Tensor, advantage: Tensor, config: RecConfig) -> Tensor:
     ratio = log_ratio.exp()
     return torch.minimum(ratio * advantage, ratio.clamp(1 - config.epsilon_low, 1 + config.epsilon_high) * advantage)
@@ -68,9 +68,9 @@ def token_objective(
     return total / counts.clamp(min=1) if config.token_reduction == "mean" else total
 
 
-def item_objective(users: Tensor, items: Tensor, labels: Tensor, advantage: Tensor, config: RecConfig) -> Tensor:
-    "(B, G) from the rollouts' embeddings and those of the step's distinct targets, which `labels` index."
-    logp = _of_target(similarity(users, items, config.similarity_temperature).log_softmax(-1), labels)[..., 0]
+def item_objective(scores: Tensor, labels: Tensor, advantage: Tensor, config: RecConfig) -> Tensor:
+    "(B, G) from the rollouts' scores for the candidates, which `labels` index."
+    logp = _of_target(scores.log_softmax(-1), labels)[..., 0]
     if config.item_weighting == "uniform":
         return clipped(logp - logp.detach(), torch.ones_like(advantage), config)
     best = advantage.argsort(dim=1, descending=True, stable=True)[:, : config.relabel_topk]

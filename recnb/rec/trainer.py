@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['rec_schedule', 'RecPOTrainer']
 
-# %% ../../nbs/rec/trainer.ipynb #8a486fb0
+# %% ../../nbs/rec/trainer.ipynb #a884ed93
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -33,12 +33,15 @@ from .diagnosis import judge
 from .evaluate import Evaluator, masked_window
 from .events import Interactions
 from .model import RecModel
+from .negatives import Negatives
 from .recommender import Recommender
 from .signals import REACH, Signals
 
-# %% ../../nbs/rec/trainer.ipynb #f82beb7c
+# %% ../../nbs/rec/trainer.ipynb #0da39c09
 def rec_schedule(config: RecConfig, data: Interactions) -> Schedule:
-    examples = len(data.splits["train"])
+    examples, blocks = len(data.splits["train"]), None
+    if config.share_histories:
+        blocks = np.unique(data.anchors(data.splits["train"], config.window_size), return_inverse=True)[1]
     first = Stage(
         "contrastive",
         config.contrastive_steps,
@@ -46,19 +49,20 @@ def rec_schedule(config: RecConfig, data: Interactions) -> Schedule:
         config.contrastive_learning_rate,
         0.1,
         "linear",
+        blocks=blocks,
     )
     return Schedule(
         [first, main_stage("recpo", config, examples)], examples, config.seed, config.eval_freq, config.eval_steps
     )
 
-# %% ../../nbs/rec/trainer.ipynb #08b2cc79
+# %% ../../nbs/rec/trainer.ipynb #56b0dfda
 def _contrastive_losses(trainer: "RecPOTrainer", batch: RecBatch, items: Tensor) -> Iterator[Tensor]:
-    lm, temperature = trainer.lm, trainer.job.similarity_temperature
+    lm, table = trainer.lm, None if batch.step.stage == "contrastive" else trainer.table
     texts = [prompt + trainer.rec.prompter.tag for prompt in batch.prompts]
     trainer.step_metrics = {"contrastive_loss": 0.0}
     for users in lm.split([[text] for text in texts], trainer.token_budget):
         states = lm.states([texts[user] for user in users]).float()
-        scores = recpo.similarity(states, items[batch.candidates], temperature)
+        scores = trainer.negatives.scores(states, users, batch, items, table)
         labels = torch.as_tensor(batch.labels[users], device=lm.device)
         loss = F.cross_entropy(scores, labels, reduction="sum") / len(batch.step.examples)
         trainer.step_metrics["contrastive_loss"] += loss.item()
@@ -97,12 +101,13 @@ def _recpo_losses(
             token_term = recpo.token_objective(now, sampled, counts, advantage, config)
             means["sampler_mismatch"] = ((now - sampled).abs().sum(-1) / counts).mean().item()
         labels = torch.as_tensor(batch.labels[users], device=lm.device)
-        item_term = recpo.item_objective(embeddings, items[batch.candidates], labels, advantage, config)
+        scores = trainer.negatives.scores(embeddings, users, batch, items, trainer.table)
+        item_term = recpo.item_objective(scores, labels, advantage, config)
         share = len(users) / len(batch.step.examples)
         metrics |= {name: metrics.get(name, 0) + share * mean for name, mean in means.items()}
         yield share * recpo.recpo_loss(token_term, item_term, config)
 
-# %% ../../nbs/rec/trainer.ipynb #e2ceec65
+# %% ../../nbs/rec/trainer.ipynb #e06bffec
 class RecPOTrainer(JobTrainer):
     "Trains `model` on `data`: `contrastive_steps` without reasoning, then RecPO."
 
@@ -114,6 +119,7 @@ class RecPOTrainer(JobTrainer):
         super().__init__(model.lm.model, model.lm.tokenizer, config, run, rec_schedule(config, data), collator)
         self.rec, self.lm, self.data = model, model.lm, data
         self.evaluator, self.signals = Evaluator(data, "valid", config), Signals.learn(data)
+        self.negatives = Negatives(data, config)
         self.table: Tensor | None = None
         policy = Policy(config.gen_temperature, config.gen_top_k, config.gen_top_p)
         self.sampler = Sampler(self.lm, model.prompter.ending, policy, config.group_size)
@@ -138,7 +144,7 @@ class RecPOTrainer(JobTrainer):
 
     def losses(self, batch: RecBatch) -> Iterator[Tensor]:
         reasoning = self.reasons_at(batch.step.number)
-        if reasoning and self.table is None:
+        if batch.step.stage == "recpo" and self.table is None:
             self.table = self.rec.embed_items(self.data.items, self.run.progress)
         groups = self.rollouts(batch) if reasoning else []
 
@@ -176,7 +182,7 @@ class RecPOTrainer(JobTrainer):
         if folder := self.own_checkpoint():
             recommender.save_catalog(folder)
             write_json(folder / "valid_ranks.json", {name: one.tolist() for name, one in ranks.items()})
-        if not reasoning or not step or self.schedule.periodic(step):
+        if self.schedule.locate(step)[0].name == "contrastive" or not step or self.schedule.periodic(step):
             self.table = table
         return metrics
 
