@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['WIDTH', 'LENGTH', 'DROPOUT', 'EPOCHS', 'PATIENCE', 'MAX_ITEMS', 'SASRec', 'check_size', 'train_sasrec']
 
-# %% ../../nbs/rec/sasrec.ipynb #87d69b32
+# %% ../../nbs/rec/sasrec.ipynb #4f5dd1b3
 import copy
 
 import numpy as np
@@ -20,17 +20,17 @@ from ..core.runs import Progress, no_progress
 from .evaluate import Evaluator, Scorer
 from .events import Interactions
 
-WIDTH, LENGTH, DROPOUT = 64, 50, 0.4
+WIDTH, LENGTH, DROPOUT = 128, 50, 0.5
 EPOCHS, PATIENCE, MAX_ITEMS = 200, 10, 500_000
 
-# %% ../../nbs/rec/sasrec.ipynb #58c6fc47
+# %% ../../nbs/rec/sasrec.ipynb #20c3df39
 class SASRec(nn.Module):
     def __init__(self, items: int) -> None:
         super().__init__()
         self.items, self.positions = (nn.Parameter(0.02 * torch.randn(rows, WIDTH)) for rows in (items, LENGTH))
-        layer = nn.TransformerEncoderLayer(WIDTH, 2, 4 * WIDTH, DROPOUT, "gelu", batch_first=True)
+        layer = nn.TransformerEncoderLayer(WIDTH, 2, 4 * WIDTH, DROPOUT, "gelu", batch_first=True, norm_first=True)
         self.entry = nn.Sequential(nn.LayerNorm(WIDTH), nn.Dropout(DROPOUT))
-        self.layers = nn.TransformerEncoder(layer, 2, enable_nested_tensor=False)
+        self.layers = nn.TransformerEncoder(layer, 2, nn.LayerNorm(WIDTH), enable_nested_tensor=False)
 
     def forward(self, data: Interactions, examples: np.ndarray) -> tuple[Tensor, np.ndarray]:
         "The state after each event of the examples' histories, end to end, and those events."
@@ -50,7 +50,7 @@ class SASRec(nn.Module):
 
         return score
 
-# %% ../../nbs/rec/sasrec.ipynb #aa101a1a
+# %% ../../nbs/rec/sasrec.ipynb #810650cb
 def check_size(data: Interactions) -> None:
     if len(data.items) > MAX_ITEMS:
         raise InputError(f"SASRec's full softmax takes at most {MAX_ITEMS:,} items. Set sasrec to false.")
@@ -66,7 +66,7 @@ def train_sasrec(valid: Evaluator, seed: int, progress: Progress = no_progress) 
 
     torch.manual_seed(seed)
     model = SASRec(len(data.items)).to(hardware.device())
-    optimizer, best = torch.optim.Adam(model.parameters(), 2e-3), (-1.0, 0, model)
+    optimizer, best = torch.optim.Adam(model.parameters(), 1e-3), (-1.0, 0, model)
     for epoch in range(EPOCHS):
         ends = rng.permutation(ends)
         batches = split_padded((ends - data.starts(ends, LENGTH)).tolist(), 1024)
