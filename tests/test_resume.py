@@ -71,7 +71,8 @@ def test_four_steps_equal_two_and_two_more(job):
     checkpoint = half.checkpoints / f"checkpoint-{half.status['step']}"
     assert_same(whole, job("branch", resume_from_checkpoint=checkpoint))
     assert_same(whole, job("lengthened"))
-    assert all(line.get("sampler_mismatch", 0) < 1e-2 for line in half.lines)
+    rounding = 1e-4 if half.record["dtype"] == "float32" else 0.05
+    assert all(line.get("sampler_mismatch", 0) < rounding for line in half.lines)
 
 
 def test_interrupted_anywhere_equals_uninterrupted(job, tmp_path):

@@ -22,7 +22,7 @@ from .sampling import CACHE_PER_BUDGET, Ending, Rollout, sample
 
 Seeds = Sequence[Sequence[int]]  # some integers for each prompt
 
-# %% ../../nbs/lm/samplers.ipynb #17f738f1
+# %% ../../nbs/lm/samplers.ipynb #35502e4a
 @dataclass
 class Sampler:
     "Draws `group` rollouts of a prompt from `policy`."
@@ -34,7 +34,7 @@ class Sampler:
 
     def __call__(self, prompts: Sequence[Tokens], seeds: Seeds, version: int, budget: int) -> list[list[Rollout]]:
         "A group for each prompt. `version` changes whenever the weights do, and `budget` is the trainer's."
-        size, groups = self.group, {}
+        size, groups = self.group, dict[int, list[Rollout]]()
         cached = [len(prompt) + size * self.ending.max_new_tokens for prompt in prompts]
         with summed_weights(self.lm.model):
             for rows in split_padded(cached, CACHE_PER_BUDGET * budget):
