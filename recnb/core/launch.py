@@ -73,7 +73,7 @@ def torchrun(config: JobConfig) -> tuple[list[str], dict[str, str]]:
         raise InputError(f"A job on {nodes} nodes needs MASTER_ADDR, the first node's address.")
     return [*command, "--no-python"], environment
 
-# %% ../../nbs/core/launch.ipynb #f3f739f8
+# %% ../../nbs/core/launch.ipynb #9f1caa13
 def _follow(worker: subprocess.Popen, run: Run, monitor: Monitor) -> None:
     while True:
         try:
@@ -87,6 +87,7 @@ def _follow(worker: subprocess.Popen, run: Run, monitor: Monitor) -> None:
 def launch(config: JobConfig) -> Run:
     "Run, resume or reopen the job that `config` describes. An interrupt saves it; a second one does not wait."
     (prefix, environment), run, monitor = torchrun(config), Run(config.folder), Monitor()
+    before = run.status.get("time")
     request = {"config": f"{type(config).__module__}:{type(config).__name__}", "settings": config.model_dump()}
     with (
         tempfile.TemporaryDirectory() as scratch,
@@ -113,7 +114,8 @@ def launch(config: JobConfig) -> Run:
             worker.kill()
         log.seek(0)
         output = log.read()
-    if worker.returncode:
+    # A library that crashes as it shuts down does not undo a run that has just completed.
+    if worker.returncode and not (run.status["state"] == "completed" and run.status["time"] != before):
         error = first_error(output) or RuntimeError(
             f"Training ended with status {worker.returncode}.\n\n{output[-8000:]}"
         )

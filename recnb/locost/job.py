@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['lead', 'train']
 
-# %% ../../nbs/locost/job.ipynb #75dde0a9
+# %% ../../nbs/locost/job.ipynb #1bf5c2cd
 import gc
 import threading
 from collections.abc import Sequence
@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..core import processes
 from ..core.arguments import training_arguments
 from ..core.runs import Run, execute, read_json
 from ..core.scores import digest, save_scores
@@ -34,7 +35,7 @@ def lead(document: str, length: float) -> str:
     totals = np.cumsum([len(words(sentence)) for sentence in opening])
     return " ".join(opening[: np.abs(totals - length).argmin() + 1]) if opening else ""
 
-# %% ../../nbs/locost/job.ipynb #e895fc9b
+# %% ../../nbs/locost/job.ipynb #32d60328
 def _texts(corpus: Corpus, valid: list[Pair], tokenizer: Any) -> tuple[list[str], list[str]]:
     "The validation documents and targets as text: whole where they came as such, else decoded."
     if corpus.valid and corpus.valid.summaries:
@@ -55,6 +56,7 @@ def _typical_length(corpus: Corpus, train: Sequence[Pair], tokenizer: Any) -> fl
 def train(config: LocostConfig, stop: threading.Event | None = None) -> Run:
     "Run or resume the job in this process."
     corpus = prepare(config)
+    processes.join(config.num_processes)  # before the arguments, which would settle on a single process
     training_arguments(config, 1)
     tokenizer = starting_tokenizer(config)
     pairs, valid = token_pairs(corpus, tokenizer, config)
