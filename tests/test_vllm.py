@@ -108,8 +108,9 @@ def test_a_missing_engine_is_refused(tmp_path, monkeypatch):
 @pytest.mark.skipif(not os.environ.get("RECNB_TEST_VLLM"), reason="RECNB_TEST_VLLM is not set")
 @pytest.mark.parametrize("use_lora", [True, False])
 def test_a_real_engine(tmp_path, use_lora):
-    settings = {"model": os.environ["RECNB_TEST_VLLM"], "use_lora": use_lora, "learning_rate": 1e-3}
+    dtype, rounding = ("bfloat16", 0.08) if use_lora else ("float32", 0.005)
+    settings = {"model": os.environ["RECNB_TEST_VLLM"], "use_lora": use_lora, "learning_rate": 1e-3, "dtype": dtype}
     for steps in (3, 5):
         run = launch(configured(tmp_path, max_steps=steps, **settings))
     print(mismatches(run))
-    assert run.results["sampler"] == "VllmSampler" and len(mismatches(run)) == 5 and max(mismatches(run)) < 0.03
+    assert run.results["sampler"] == "VllmSampler" and len(mismatches(run)) == 5 and max(mismatches(run)) < rounding

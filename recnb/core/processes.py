@@ -16,7 +16,7 @@ from .errors import InputError, Interrupted
 Result = TypeVar("Result")
 _place = {"index": 0, "count": 1}
 
-# %% ../../nbs/core/processes.ipynb #9de60989
+# %% ../../nbs/core/processes.ipynb #323010f7
 def first_set(*names: str, default: str = "") -> str:
     "The value of the first of these environment variables that has one."
     return next((os.environ[name] for name in names if os.environ.get(name)), default)
@@ -36,7 +36,7 @@ def join(wanted: int) -> None:
     started = int(os.environ.get("WORLD_SIZE", 1)) if "LOCAL_RANK" in os.environ else 1
     if started != wanted:
         raise InputError(f"num_processes is {wanted}, but {started} started. recnb.core.launch.launch starts them.")
-    if wanted > 1:
+    if wanted > count():
         from accelerate import PartialState
 
         _place.update(index=PartialState(cpu=hardware.device() == "cpu").process_index, count=wanted)

@@ -29,7 +29,7 @@ from .tiny import RANDOM
 LORA_RANKS = (1, 8, 16, 32, 64, 128, 256, 320, 512)  # the sizes that the engine has kernels for
 TOLERANCE = 0.15  # the mean gap in log-probability, at temperature 1, that rounding can explain
 
-# %% ../../nbs/lm/engine.ipynb #3aec0317
+# %% ../../nbs/lm/engine.ipynb #c3b1d233
 def wants_vllm(use_vllm: str, dtype: str) -> bool:
     "`auto` needs vLLM, a GPU and bfloat16, since the engine's adapters have no float32 kernels."
     installed = use_vllm != "false" and importlib.util.find_spec("vllm") is not None
@@ -56,6 +56,9 @@ def _start(lm: Any, model: str, folder: Path, max_tokens: int, memory: float) ->
         if rank > LORA_RANKS[-1]:
             raise InputError(f"vLLM takes adapters up to rank {LORA_RANKS[-1]}. Set use_vllm to false.")
         options |= {"enable_lora": True, "max_lora_rank": min(size for size in LORA_RANKS if size >= rank)}
+    elif lm.device.type == "cpu":
+        # This engine packs a copy of a tied output layer, and never renews it. Untied, it is updated like the others.
+        options |= {"hf_overrides": {"tie_word_embeddings": False}, "load_format": "dummy"}
     if processes.count() > 1:
         options["distributed_executor_backend"] = "external_launcher"
     on_gpu = lm.device.type == "cuda"
@@ -72,7 +75,7 @@ def _start(lm: Any, model: str, folder: Path, max_tokens: int, memory: float) ->
         **options,
     )
 
-# %% ../../nbs/lm/engine.ipynb #aac7603a
+# %% ../../nbs/lm/engine.ipynb #6fc8b869
 class VllmSampler(Sampler):
     "Samples as `own` does. `model` names the base weights, and `memory` is the engine's share of the GPU."
 
@@ -110,7 +113,8 @@ class VllmSampler(Sampler):
             self.lm.model.save_pretrained(folder, save_embedding_layers=False)
             self.adapter = LoRARequest(f"update-{self.updates}", self.updates, folder)
         else:
-            weights = ((name, weight.detach()) for name, weight in self.lm.model.named_parameters())
+            named = self.lm.model.named_parameters(remove_duplicate=self.lm.device.type != "cpu")
+            weights = ((name, weight.detach()) for name, weight in named)
             self.engine.collective_rpc("reload_weights", kwargs={"weights_iterator": weights})
         self.engine.reset_prefix_cache()
 
