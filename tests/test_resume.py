@@ -135,6 +135,18 @@ def test_the_future_and_the_order_of_items_do_not_reach_the_weights(tmp_path):
     )
 
 
+@pytest.mark.parametrize("use_lora", [True, False])
+def test_a_run_starts_from_anothers_weights_and_may_go_on_without_reasoning(tmp_path, use_lora):
+    config = RecConfig(preset="test", output_dir=tmp_path, use_lora=use_lora)
+    first = rec.train(config.changed(max_steps=0))
+    more = config.changed(init_from=first.folder, contrastive_steps=0, max_new_tokens=0)
+    assert rec.train(more.changed(learning_rate=0)).results["valid"] == first.results["valid"]
+    run = rec.train(more.changed(init_from=first.checkpoints / "checkpoint-2"))
+    assert not run.results["chosen"]["reasoning"] and run.results["valid"] != first.results["valid"]
+    with pytest.raises(InputError, match="init_from was trained with model"):
+        rec.train(more.changed(model="random:qwen2"))
+
+
 def test_a_catalog_smaller_than_k(tmp_path):
     ratings, items = synthetic_shop()
     run = train_on(tmp_path, "few", ratings[ratings.item_id < "P004"], items)

@@ -5,9 +5,11 @@
 # %% auto #0
 __all__ = ['texts', 'ids', 'lists', 'numbers', 'epoch_seconds', 'seconds']
 
-# %% ../../nbs/core/cells.ipynb #eda847a9
+# %% ../../nbs/core/cells.ipynb #612b3c90
 import ast
+import json
 import re
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -43,17 +45,22 @@ def ids(table: Table, column: str) -> pd.Series:
     table.refuse(text == "", column, "is empty")
     return text if pc.all(pc.string_is_ascii(pa.array(text))).as_py() else text.str.normalize("NFC")
 
-# %% ../../nbs/core/cells.ipynb #bb239159
-_QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
+# %% ../../nbs/core/cells.ipynb #54dd6b5a
+_ENTRY = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^\s,;\[\]()]+""")
 
 
 def _entries(cell: Any) -> list[str]:
     if isinstance(cell, list | tuple | np.ndarray):
         return [_text(entry) for entry in cell]
     text = _text(cell)
-    if text.startswith(("[", "(")) and (quoted := _QUOTED.findall(text)):
-        return [ast.literal_eval(entry).strip() for entry in quoted]
-    return re.findall(r"[^\s,;|\[\]()]+", text)
+    if not text.startswith(("[", "(")):
+        return [entry.strip() for entry in text.split("|")] if "|" in text else re.findall(r"[^\s,;]+", text)
+    with suppress(ValueError):
+        return _entries(json.loads(text))
+    entries = _ENTRY.findall(re.sub(r"\bnp\.\w+\(", "(", text))
+    if "..." in entries:
+        raise ValueError("it was cut short with ... when it was saved")
+    return [ast.literal_eval(one).strip() if one[0] in "'\"" else "" if one == "None" else one for one in entries]
 
 
 def lists(table: Table, column: str) -> pd.Series:
@@ -83,7 +90,7 @@ def numbers(table: Table, column: str, strict: bool = True) -> pd.Series:
         table.refuse(values.isna() & ~gap, column, "is not a plain number")
     return values
 
-# %% ../../nbs/core/cells.ipynb #b1cf31b9
+# %% ../../nbs/core/cells.ipynb #516cdd57
 def _dates(table: Table, column: str, text: pd.Series) -> pd.Series:
     parts = text.str.extract(r"^(?:[^\W\d]+,? )?(\d{1,2})[./-] ?(\d{1,2})[./-] ?\d{2,4}").astype(float)
     day_first, month_first = (parts[0] > 12).any(), (parts[1] > 12).any()
@@ -108,10 +115,13 @@ def _epoch(dates: pd.Series) -> pd.Series:
 def seconds(table: Table, column: str, time_format: str = "") -> pd.Series:
     "A column of dates or epoch times as seconds since 1970. Dates with no zone are taken as UTC."
     text = ids(table, column)
-    if not time_format and text.str.fullmatch(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d").all():
-        time_format = "%Y%m%d"
+    if not time_format and text.str.fullmatch(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d{4}|\d{6})?").all():
+        time_format = "%Y%m%d%H%M%S"[: len(text.iloc[0]) - 2]
     if time_format:
-        values = _epoch(pd.to_datetime(text, format=time_format, utc=True, errors="coerce"))
+        try:
+            values = _epoch(pd.to_datetime(text, format=time_format, utc=True, errors="coerce"))
+        except ValueError as error:
+            raise InputError(f"time_format: {error}") from None
     elif (values := numbers(table, column, strict=False)).notna().mean() > 0.5:
         if text.str.fullmatch(r"\d[.,]\d{1,5}E\+\d+").all():
             table.refuse(text != "", column, "was rounded by a spreadsheet. Export the column with all its digits")

@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['INCIDENTAL', 'comparable', 'differences', 'groups', 'compare', 'paired', 'CompareConfig']
 
-# %% ../../nbs/lab/compare.ipynb #fce141a2
+# %% ../../nbs/lab/compare.ipynb #3cac390a
 import json
+import re
 from pathlib import Path
 from typing import Any, Literal
 
@@ -23,7 +24,7 @@ from .listing import Names, find_runs
 INCIDENTAL = {"format_version", "run", "run_name", "output_dir", "seed", "save_steps", "save_total_limit", "report_to"}
 INCIDENTAL |= {"cleanup_previous_checkpoints", "token_budget", "gradient_checkpointing", "eval_batch_size"}
 
-# %% ../../nbs/lab/compare.ipynb #99067535
+# %% ../../nbs/lab/compare.ipynb #6bb03d84
 def comparable(runs: list[Run]) -> str:
     "The metric that ranks these runs, if they have all completed and were scored on the same data."
     if not runs:
@@ -44,6 +45,8 @@ def differences(runs: list[Run]) -> pd.DataFrame:
     rows = []
     for record in (run.record for run in runs):
         kept = {name: value for name, value in record.items() if name not in INCIDENTAL}
+        if "init_from" in kept:  # in a sweep, each seed may start from a run of its own
+            kept["init_from"] = re.sub(r"-seed=\d+", "", kept["init_from"])
         rows.append(
             {
                 name: json.dumps(value, sort_keys=True) if isinstance(value, dict) else value

@@ -70,7 +70,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     | {"optim": "paged_adamw_8bit", "save_total_limit": 5, "lora_args": {"r": 4, "lora_alpha": 128}},
 }
 
-# %% ../../nbs/rec/config.ipynb #51589709
+# %% ../../nbs/rec/config.ipynb #2826ec6a
 class RecConfig(JobConfig):
     "Settings for training a reasoning recommender."
 
@@ -113,7 +113,7 @@ class RecConfig(JobConfig):
     )
 
     share_histories: bool = setting(
-        False, "It takes a user's examples together, so their prompts share tokens if they show no ages."
+        False, "It takes a user's examples together, with histories of 1 to `window_size` that share a start."
     )
     negatives: Literal["batch", "catalog"] = setting("batch", "A target competes with the step's others, or with all.")
 

@@ -23,7 +23,7 @@ from .recpo import mask_seen, target_ranks
 CUTOFFS = (5, 10, 20)
 Scorer = Callable[[slice], Tensor]  # a slice of the examples -> a fresh matrix of their scores
 
-# %% ../../nbs/rec/evaluate.ipynb #f75f256c
+# %% ../../nbs/rec/evaluate.ipynb #96004c54
 def slices(users: range, items: int, cells: int = 2**25) -> list[slice]:
     "Slices of the users, each with about `cells` scores."
     size = max(1, cells // items)
@@ -63,9 +63,9 @@ class Evaluator:
 
     def identity(self) -> str:
         "A digest of the questions asked: the candidates, the targets and what is masked."
-        return digest(
-            self.data.items.index.tolist(), self.data.item[self.examples], *self.data.seen(self.examples, self.window)
-        )
+        parts = np.array_split(self.examples, 1 + len(self.examples) // 4096)
+        masked = [digest(*self.data.seen(part, self.window)) for part in parts]
+        return digest(self.data.items.index.tolist(), self.data.item[self.examples], masked)
 
     def masked(self, scorer: Scorer, part: slice) -> Tensor:
         return mask_seen(scorer(part), self.data.seen(self.examples[part], self.window))

@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['SPLIT_NAMES', 'from_examples']
 
-# %% ../../nbs/rec/examples.ipynb #f002d89d
-from collections import Counter
-from collections.abc import Callable, Sequence
+# %% ../../nbs/rec/examples.ipynb #aa0cd4cc
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ from .events import SPLITS, Interactions, cut
 
 SPLIT_NAMES = {"train": "train", "training": "train", "test": "test"} | dict.fromkeys(VALIDATION, "valid")
 
-# %% ../../nbs/rec/examples.ipynb #848cff58
+# %% ../../nbs/rec/examples.ipynb #0f5e4091
 def _fields(table: Table, time_format: str) -> list[tuple[str, float, float, str]]:
     "The item, rating, time and title of each row. What a table lacks is NaN or empty."
     time = seconds(table, "time", time_format) if "time" in table.rows else np.full(len(table.rows), np.nan)
@@ -40,8 +40,8 @@ def _rows(table: Table, split: str, time_format: str) -> pd.DataFrame:
         _fields(Table(flat.set_axis(flat.index + 1), table.source, "history entry"), time_format) if len(flat) else []
     )
 
-    rows = pd.DataFrame({"event": _fields(table, time_format), "length": lengths, "split": split})
-    rows["user"] = ids(table, "user") if "user" in table.rows else f"{split} {table.unit} " + rows.index.astype(str)
+    rows = pd.DataFrame({"event": _fields(table, time_format), "split": split}, table.rows.index)
+    rows["user"] = ids(table, "user") if "user" in table.rows else ""
     if not split and "split" in table.rows:
         rows["split"] = texts(table, "split").str.lower().map(SPLIT_NAMES)
         table.refuse(rows.split.isna(), "split", "is not train, valid or test")
@@ -51,24 +51,49 @@ def _rows(table: Table, split: str, time_format: str) -> pd.DataFrame:
     )
 
 
+def _unpadded(rows: pd.DataFrame, notes: Counter[str]) -> pd.DataFrame:
+    "An id that is never a target, and is doubled at an end of some history, is padding."
+    ends = [pair for past in rows.past if len(past) > 1 for pair in (past[:2], past[-2:])]
+    padding = {one[0] for one, other in ends if one[0] == other[0]} - {event[0] for event in rows.event}
+    notes["ids taken as padding (dropped)"] = len(padding)
+    return rows.assign(past=[[event for event in past if event[0] not in padding] for past in rows.past])
+
+
+def _runs(rows: pd.DataFrame) -> Iterator[list[int]]:
+    "Chains of rows, in each of which a history is the one before and its target, less perhaps its oldest event."
+    keys = [(user, tuple(event[0] for event in past)) for user, past in zip(rows.user, rows.past, strict=True)]
+    sequels = [
+        [(user, past[start:] + (event[0],)) for start in (0, 1)]
+        for (user, past), event in zip(keys, rows.event, strict=True)
+    ]
+    waiting, continued = defaultdict[tuple, deque[int]](deque), {key for pair in sequels for key in pair}
+    order = np.lexsort(([len(past) for _, past in keys], rows.time.fillna(0), [key in continued for key in keys]))
+    for row in order:
+        waiting[keys[row]].append(row)
+    for start in order:
+        run, wanted = [], [keys[start]]
+        while queue := next((waiting[key] for key in wanted if waiting.get(key)), None):
+            run.append(queue.popleft())
+            wanted = sequels[run[-1]]
+        if run:
+            yield run
+
+
 def _chain(rows: pd.DataFrame, notes: Counter[str]) -> pd.DataFrame:
-    "The events, run by run. A target has its example's `row`. A history that does not continue a run begins another."
-    runs: list[tuple[str, list[tuple]]] = []
-    latest: dict[str, tuple[list[tuple], set[str]]] = {}
-    for row in rows.sort_values(["time", "length"], kind="stable").itertuples():
-        run, seen = latest.get(row.user, ([], set()))
-        if not run or [event[0] for event in run[-row.length :]] != [event[0] for event in row.past]:
-            run, seen = latest[row.user] = [(*event, -1) for event in row.past], {event[0] for event in row.past}
-            runs.append((row.user, run))
-        repeat = row.event[0] in seen
-        notes["examples whose target is in their own history (dropped)"] += repeat
-        notes["examples with no history (dropped)"] += not run
-        run.append((*row.event, -1 if repeat or not run else row.Index))
-        seen.add(row.event[0])
-    events = [(number, user, *event) for number, (user, run) in enumerate(runs) for event in run]
+    "The events, run by run. A target has its example's `row`."
+    users, pasts, targets, events = rows.user.tolist(), rows.past.tolist(), rows.event.tolist(), []
+    for number, run in enumerate(_runs(rows)):
+        user, seen = users[run[0]] or f"user {number}", {event[0] for event in pasts[run[0]]}
+        events += [(number, user, *event, -1) for event in pasts[run[0]]]
+        for row in run:
+            repeat = targets[row][0] in seen
+            notes["examples whose target the user has had before (dropped)"] += repeat
+            notes["examples with no history (dropped)"] += not seen
+            events.append((number, user, *targets[row], -1 if repeat or not seen else row))
+            seen.add(targets[row][0])
     return pd.DataFrame(events, columns=["run", "user", "item", "rating", "time", "title", "row"])
 
-# %% ../../nbs/rec/examples.ipynb #c8fa93fe
+# %% ../../nbs/rec/examples.ipynb #e05fffb0
 def _splits(
     events: pd.DataFrame, rows: pd.DataFrame, first: np.ndarray, how: str, notes: Counter[str]
 ) -> dict[str, np.ndarray]:
@@ -92,6 +117,7 @@ def from_examples(
 ) -> Interactions:
     "Each table comes with its split, or an empty name. `catalog` gives the items, once it is told the events."
     rows = pd.concat([_rows(table, split, time_format) for split, table in tables], ignore_index=True)
+    rows = _unpadded(rows, notes)
     earlier: Any = {event[0] for past in rows.past for event in past}
     if earlier.isdisjoint(event[0] for event in rows.event):
         raise InputError(
@@ -105,7 +131,10 @@ def from_examples(
     splits = _splits(events, rows, first, how, notes)
 
     trained = pd.Series(events.index.isin(splits["train"]))
-    in_training = trained[::-1].groupby(events.run).cummax()[::-1].to_numpy() | (time <= time[splits["train"]].max())
-    in_training[np.concatenate([splits["valid"], splits["test"]])] = False
+    held, end = np.concatenate([splits["valid"], splits["test"]]), time[splits["train"]].max()
+    in_training = trained[::-1].groupby(events.run).cummax()[::-1].to_numpy() | (
+        (time <= end) & (time[held] >= end).all()
+    )
+    in_training[held] = False
     rating = events.rating.to_numpy(float)
     return Interactions(items, pd.Categorical(events.user), item, rating, time, first, in_training, splits, notes)

@@ -38,7 +38,7 @@ from .sasrec import check_size
 from .signals import REACH
 from .trainer import RecPOTrainer, rec_schedule
 
-# %% ../../nbs/rec/job.ipynb #a2932648
+# %% ../../nbs/rec/job.ipynb #6802b23f
 def _start(config: RecConfig) -> Path | None:
     "The weights that `init_from` names, if they fit this run's model."
     if not config.init_from:
@@ -78,7 +78,7 @@ def _fit(config: RecConfig, data: Interactions, run: Run) -> tuple[dict[str, Any
     best = trainer.fit()
     ends = {line["stage"]: line for line in processes.on_main(trainer.checkpoints.validations)}
     unused: list[str] = []
-    if "recpo" in ends and not trainer.reasons_at(best["step"]):
+    if config.max_new_tokens and "recpo" in ends and not trainer.reasons_at(best["step"]):
         test = Evaluator(data, "test", config)
         _, unused = trainer.rec.embed_users(
             data.histories(test.examples[_shown(test)], config.window_size), reasoning=True

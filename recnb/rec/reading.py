@@ -82,7 +82,7 @@ def events_of(table: Table, time_format: str = "") -> pd.DataFrame:
     events = events.assign(rating=numbers(table, "rating"), time=seconds(table, "time", time_format))
     return events.sort_values("time", kind="stable", ignore_index=True)
 
-# %% ../../nbs/rec/reading.ipynb #3ee6bdff
+# %% ../../nbs/rec/reading.ipynb #f2b957c7
 _TAG = re.compile(
     r"</?(?:a|b|i|u|p|br|hr|em|li|ul|ol|h\d|div|span|strong|font|img|su[bp]|table|tbody|t[dhr])\b[^<>]*>", re.I
 )
@@ -100,7 +100,7 @@ def read_items(
     table = read_table(source, _named(ITEM_COLUMNS, columns), required, ["item", "title", "genres"], "items")
     keys = ids(table, "item")
     if wanted is not None:
-        if not (used := keys.isin(wanted)).any():
+        if not (used := pd.Index(wanted.unique()).get_indexer(keys) >= 0).any():
             unlike = f"its ids are like {keys.iloc[0]!r}, theirs like {wanted.iloc[0]!r}"
             raise InputError(f"{table.source} has none of the events' items: {unlike}.")
         notes["item rows with no event (dropped)"] = int((~used).sum())
@@ -113,6 +113,7 @@ def read_items(
     for stand_in in ("features", "genres", "store"):
         description = description.where(~description.isin(["", "[]"]), texts(table, stand_in))
     items = pd.DataFrame({"title": title.map(clean), "description": description.map(clean)})
+    table.rows["rating_number"] = texts(table, "rating_number").str.replace(r"[,. ](\d{3})", r"\1", regex=True)
     items["rating"], items["count"] = (
         numbers(table, name, strict=False) for name in ("average_rating", "rating_number")
     )

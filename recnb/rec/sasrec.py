@@ -5,15 +5,16 @@
 # %% auto #0
 __all__ = ['WIDTH', 'LENGTH', 'DROPOUT', 'EPOCHS', 'PATIENCE', 'MAX_ITEMS', 'SASRec', 'check_size', 'train_sasrec']
 
-# %% ../../nbs/rec/sasrec.ipynb #4f5dd1b3
+# %% ../../nbs/rec/sasrec.ipynb #a66bacec
 import copy
+from functools import partial
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..core import hardware
+from ..core import hardware, processes
 from ..core.batching import pad, split_padded
 from ..core.errors import InputError
 from ..core.runs import Progress, no_progress
@@ -50,7 +51,7 @@ class SASRec(nn.Module):
 
         return score
 
-# %% ../../nbs/rec/sasrec.ipynb #810650cb
+# %% ../../nbs/rec/sasrec.ipynb #5e8ed4fc
 def check_size(data: Interactions) -> None:
     if len(data.items) > MAX_ITEMS:
         raise InputError(f"SASRec's full softmax takes at most {MAX_ITEMS:,} items. Set sasrec to false.")
@@ -67,16 +68,21 @@ def train_sasrec(valid: Evaluator, seed: int, progress: Progress = no_progress) 
     torch.manual_seed(seed)
     model = SASRec(len(data.items)).to(hardware.device())
     optimizer, best = torch.optim.Adam(model.parameters(), 1e-3), (-1.0, 0, model)
-    for epoch in range(EPOCHS):
-        ends = rng.permutation(ends)
-        batches = split_padded((ends - data.starts(ends, LENGTH)).tolist(), 1024)
+
+    def one_epoch(epoch: int) -> dict[str, Tensor]:
+        order = rng.permutation(ends)
+        batches = split_padded((order - data.starts(order, LENGTH)).tolist(), 1024)
         for index in rng.permutation(len(batches)):
             progress("training SASRec", epoch, EPOCHS)
-            states, events = model.train()(data, ends[batches[index]])
+            states, events = model.train()(data, order[batches[index]])
             targets = torch.as_tensor(np.where(trains[events + 1], data.item[events + 1], -100), device=states.device)
             optimizer.zero_grad()
             F.cross_entropy(states @ model.items.T, targets).backward()
             optimizer.step()
+        return {name: weight.cpu() for name, weight in model.state_dict().items()}
+
+    for epoch in range(EPOCHS):
+        model.load_state_dict(processes.on_main(partial(one_epoch, epoch)))
         if (score := valid(model.scorer(valid)).metrics()["ndcg@10"]) > best[0]:
             best = score, epoch, copy.deepcopy(model)
         if epoch - best[1] >= PATIENCE:
