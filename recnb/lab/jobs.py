@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['CONFIGS', 'notebook', 'job_config', 'run_job']
 
-# %% ../../nbs/lab/jobs.ipynb #fd86e982
+# %% ../../nbs/lab/jobs.ipynb #9535f94a
+import logging
 import signal
 import sys
 import time
@@ -37,7 +38,7 @@ def job_config(job: str, parameters: dict[str, Any]) -> Any:
         raise InputError(f"There is no job {job!r}; there are {', '.join(CONFIGS)}.{suggestion(job, CONFIGS)}")
     return resolve_name(CONFIGS[job])(**parameters)
 
-# %% ../../nbs/lab/jobs.ipynb #3422a60c
+# %% ../../nbs/lab/jobs.ipynb #7fd5ffb2
 def _wait_for_save(folder: Path) -> None:
     from recnb.core.runs import Run
 
@@ -55,6 +56,7 @@ def run_job(job: str, parameters: dict[str, Any]) -> Path:
     report = folder.with_name(folder.name + (f".node{processes.node()}" if processes.node() else "") + ".ipynb")
     report.parent.mkdir(parents=True, exist_ok=True)
     output = report.with_name(f"partial-{report.name}") if report.exists() else report
+    logging.getLogger("papermill").setLevel(logging.ERROR)  # it calls any parameter unknown that the cell does not list
     options = {"progress_bar": False, "stdout_file": sys.stdout}
     try:
         papermill.execute_notebook(notebook(job), output, parameters | {"run_name": folder.name}, **options)
