@@ -23,7 +23,7 @@ from .jobs import job_config, run_job
 
 Variants = dict[str, dict[str, Any]]
 
-# %% ../../nbs/lab/sweep.ipynb #36458419
+# %% ../../nbs/lab/sweep.ipynb #1ff755e4
 def _label(value: Any) -> str:
     "`value` as part of a folder's name. One that would not be safe or short is cut, and marked with its hash."
     text = str(value)
@@ -59,9 +59,8 @@ def points(
             for value in (value for value in own.values() if str(value).startswith("@")):
                 raise InputError(f"In the variant {variant}, {value} names no earlier one.")
             run_name = "-".join(filter(None, [parameters.get("run_name", job), _label(variant), *labels]))
-            folders[f"@{variant}"] = str(
-                job_config(job, one := parameters | point | own | {"run_name": run_name}).folder
-            )
+            one = parameters | point | own | {"run_name": run_name}
+            folders[f"@{variant}"] = str(job_config(job, one).folder)
             yield one
 
 # %% ../../nbs/lab/sweep.ipynb #d85fc935

@@ -106,14 +106,15 @@ class Interactions:
         }
         return pa.table({"user_id": pa.array(self.user[examples].tolist()), **fields(examples), **history})
 
-# %% ../../nbs/rec/events.ipynb #36668c0c
+# %% ../../nbs/rec/events.ipynb #4edfeacc
 def cut(examples: np.ndarray, first: np.ndarray, how: str, notes: Counter[str]) -> dict[str, np.ndarray]:
     "`examples`, which are oldest first, as the three splits."
     if how == "time":
         parts = np.split(examples, [len(examples) * 8 // 10, len(examples) * 9 // 10])
     else:
-        by_user = pd.Series(np.sort(examples), np.sort(examples)).groupby(first[np.sort(examples)])
-        later = by_user.cumcount(ascending=False).where(by_user.transform("size") > 1, 2)[examples].to_numpy()
+        ordered = np.sort(examples)
+        users = pd.Series(ordered, ordered).groupby(first[ordered])
+        later = users.cumcount(ascending=False).where(users.transform("size") > 1, 2)[examples].to_numpy()
         parts = [examples[later > 1], examples[later == 1], examples[later == 0]]
     if len(examples) < 10 or not all(map(len, parts)):
         dropped = "".join(f" {count:,} {note}." for note, count in notes.items() if count)

@@ -10,7 +10,7 @@ from collections import Counter
 
 import pandas as pd
 
-# %% ../../nbs/rec/filters.ipynb #8c4ce622
+# %% ../../nbs/rec/filters.ipynb #1df4bfd2
 def core(events: pd.DataFrame, k: int) -> pd.DataFrame:
     "The largest subset in which every user and every item has at least `k` events."
     while k > 1:
@@ -44,5 +44,5 @@ def filter_events(events: pd.DataFrame, k_core: int, paper_items: pd.Index | Non
     events = counted(events.drop_duplicates(["user", "item"]), "that repeat a user's item")
     if paper_items is None:
         return counted(core(events, k_core), "outside the k-core")
-    events = counted(events[events.item.isin(paper_items)], "on items with no plausible title or no price")
+    events = counted(events[paper_items.get_indexer(events.item) >= 0], "on items with no plausible title or no price")
     return counted(paper_window(events, k_core), "outside the paper's dates or the k-core")
