@@ -5,20 +5,19 @@
 # %% auto #0
 __all__ = ['MAX_GIB', 'Columns', 'Table', 'match_columns', 'file_kind', 'open_text', 'read_text', 'read_table']
 
-# %% ../../nbs/core/tables.ipynb #23dec730
+# %% ../../nbs/core/tables.ipynb #8b427d46
 import csv
 import gzip
 import json
 import re
-import sys
 import warnings
 import zlib
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
 from typing import IO, Any
 
@@ -31,7 +30,7 @@ MAX_GIB = 16
 # Our name for a column -> the names it may have in a file, best first; if none, just ours.
 Columns = Mapping[str, Sequence[str]]
 
-# %% ../../nbs/core/tables.ipynb #d894c8ef
+# %% ../../nbs/core/tables.ipynb #01e939fe
 @dataclass
 class Table:
     "Rows under our column names. The index of `rows` is each row's number in the source, counted in `unit`s."
@@ -55,8 +54,8 @@ class Table:
     def refuse(self, bad: pd.Series, column: str, problem: str) -> None:
         "Raise for the first row where `bad` holds, if there is one."
         if bad.any():
-            number = bad.idxmax()
-            raise self.error(number, f"{column} {str(self.rows[column][number])[:80]!r} {problem}")
+            place = int(bad.argmax())
+            raise self.error(bad.index[place], f"{column} {str(self.rows[column].iloc[place])[:80]!r} {problem}")
 
 # %% ../../nbs/core/tables.ipynb #4ce05ee1
 @lru_cache(maxsize=4096)
@@ -151,45 +150,45 @@ def _read_delimited(path: Path, columns: Columns, headerless: Sequence[str], eno
             )
     return Table(rows.set_axis(rows.index + above + 2), str(path))
 
-# %% ../../nbs/core/tables.ipynb #645a4c06
-def _records(numbered: dict[int, Any], source: str, unit: str) -> Table:
-    table = Table(pd.DataFrame(), source, unit)
+# %% ../../nbs/core/tables.ipynb #cc00ead0
+def _records(numbered: dict[int, Any], table: Table, columns: Columns) -> pd.DataFrame:
+    "Records as rows. A field that will not be read may be most of a file's size, so it keeps its name alone."
     for number, record in numbered.items():
         if not isinstance(record, dict):
             raise table.error(number, "expected a JSON object")
-    table.rows = pd.DataFrame(list(numbered.values()), index=list(numbered), dtype=object)
-    return table
-
-
-def _slim(record: Any, keys: set[str]) -> Any:
-    "A record without the values of the fields that will not be read, which may be most of its size."
-    if not isinstance(record, dict):
-        return record
-    return {sys.intern(name): value if _key(name) in keys else None for name, value in record.items()}
+    keys = {_key(name) for ours, others in columns.items() for name in others or [ours]}
+    rows = _without_empty_rows(pd.DataFrame(list(numbered.values()), index=list(numbered), dtype=object))
+    rows[[name for name in rows if _key(name) not in keys]] = True
+    return rows.copy()
 
 
 def _read_json(path: Path, lines: bool, columns: Columns) -> Table:
     "One JSON value a line, or with `lines` false, possibly one array or object for the whole file."
-    numbered, number = {}, 1
-    keys = {_key(name) for ours, others in columns.items() for name in others or [ours]}
+    table, decoder, parts, number = Table(pd.DataFrame(), str(path), "line"), json.JSONDecoder(), [], 1
     try:
         with open_text(path) as file:
             if not lines:
                 text = file.read().rstrip()
-                whole, end = json.JSONDecoder().raw_decode(text, len(text) - len(text.lstrip())) if text else ([], 0)
+                whole, end = decoder.raw_decode(text, len(text) - len(text.lstrip())) if text else ([], 0)
                 if end == len(text):
-                    return _records(
-                        dict(enumerate(whole if isinstance(whole, list) else [whole], 1)), str(path), "record"
+                    table.unit = "record"
+                    table.rows = _records(
+                        dict(enumerate(whole if isinstance(whole, list) else [whole], 1)), table, columns
                     )
+                    return table
                 file.seek(0)
-            for number, line in enumerate(file, 1):
-                if line.strip():
-                    numbered[number] = _slim(json.loads(line.rstrip()), keys)
+            numbers = count(1)
+            while some := file.readlines(2**22):
+                numbered = {}
+                for line, number in zip(some, numbers, strict=False):
+                    if line := line.strip():
+                        numbered[number] = decoder.decode(line)
+                parts.append(_records(numbered, table, columns))
     except json.JSONDecodeError as error:
-        raise InputError(f"{path}, line {number + error.lineno - 1}: broken JSON ({error.msg})") from None
-    return _records(numbered, str(path), "line")
+        raise table.error(number + error.lineno - 1, f"broken JSON ({error.msg})") from None
+    return replace(table, rows=pd.concat(parts)) if parts else table
 
-# %% ../../nbs/core/tables.ipynb #a767e376
+# %% ../../nbs/core/tables.ipynb #2e3acdc9
 def _read(source: Any, columns: Columns, headerless: Sequence[str], enough: int, name: str) -> Table:
     if not isinstance(source, str | Path):
         rows = source if isinstance(source, pd.DataFrame) else source.to_pandas()
@@ -233,5 +232,8 @@ def _without_empty_rows(rows: pd.DataFrame) -> pd.DataFrame:
     empty = rows
     for place in range(rows.shape[1]):  # each column narrows the candidates, so long cells are seldom looked at
         cells = empty.iloc[:, place]
-        empty = empty[cells.isna() | (cells.astype(str).str.strip() == "")]
-    return rows.drop(empty.index)
+        if pd.api.types.infer_dtype(cells) in ("string", "mixed", "mixed-integer", "categorical"):
+            empty = empty[cells.isna() | (cells.astype(str).str.strip() == "")]
+        else:
+            empty = empty[cells.isna()]
+    return rows.drop(empty.index) if len(empty) else rows

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['COLUMNS', 'Example', 'read_examples', 'load_instructions', 'Instructions', 'prepare']
 
-# %% ../../nbs/instruct/data.ipynb #fac13050
+# %% ../../nbs/instruct/data.ipynb #55bbe389
 import json
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,6 +16,7 @@ from typing import Any, TypedDict
 import numpy as np
 import pandas as pd
 
+from ..core.cells import is_list
 from ..core.errors import InputError
 from ..core.schedule import fixed_sample
 from ..core.sources import evaluation_source, fingerprint, hold_out, read_documents, read_tables
@@ -39,11 +40,7 @@ class Example(TypedDict):
     file: str
     line: int
 
-# %% ../../nbs/instruct/data.ipynb #cf8fd838
-def _is_list(value: Any) -> bool:
-    return isinstance(value, list | np.ndarray)
-
-
+# %% ../../nbs/instruct/data.ipynb #71af0f63
 def _strip(text: str) -> str:
     "Without the space around it, except for the indentation of a block of code."
     text = text.strip("\r\n").rstrip()
@@ -52,8 +49,8 @@ def _strip(text: str) -> str:
 
 def _strings(value: Any) -> list[str]:
     "The non-empty texts in a field that holds one or a list."
-    values = value if _is_list(value) else [value]
-    if any(isinstance(one, dict) or _is_list(one) for one in values):
+    values = value if is_list(value) else [value]
+    if any(isinstance(one, dict) or is_list(one) for one in values):
         raise ValueError(f"expected text, found {str(value)[:60]}")
     return [text for one in values if not pd.isna(one) and (text := _strip(str(one)))]
 
@@ -63,7 +60,7 @@ def _objects(value: Any) -> list[dict[str, Any]]:
     if isinstance(value, str) and value.startswith("[{"):
         with suppress(json.JSONDecodeError):
             value = json.loads(value)
-    return list(value) if _is_list(value) and all(isinstance(one, dict) for one in value) else []
+    return list(value) if is_list(value) and all(isinstance(one, dict) for one in value) else []
 
 
 def _conversation(turns: list[dict[str, Any]], output: Any) -> tuple[list[dict[str, str]], list[str]]:
@@ -118,11 +115,11 @@ def _parse(record: dict[str, Any]) -> Iterator[tuple[list[dict[str, str]], list[
     else:
         yield _single(record, nested=False)
 
-# %% ../../nbs/instruct/data.ipynb #b999a15a
+# %% ../../nbs/instruct/data.ipynb #ab713c01
 def _examples(table: Table, name: str) -> list[Example]:
     examples = []
     for line, record in zip(table.rows.index, table.rows.to_dict("records"), strict=True):
-        present = {key: value for key, value in record.items() if _is_list(value) or not pd.isna(value)}
+        present = {key: value for key, value in record.items() if is_list(value) or not pd.isna(value)}
         try:
             examples += [Example(messages=m, references=r, file=name, line=int(line)) for m, r in _parse(present)]
         except ValueError as error:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SPLIT_NAMES', 'from_examples']
 
-# %% ../../nbs/rec/examples.ipynb #aa0cd4cc
+# %% ../../nbs/rec/examples.ipynb #3717cb1b
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -13,32 +13,32 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..core.cells import ids, lists, numbers, seconds, texts
+from ..core.cells import entries, ids, numbers, texts
 from ..core.errors import InputError
 from ..core.sources import VALIDATION
 from ..core.tables import Table
+from ..core.times import seconds
 from .events import SPLITS, Interactions, cut
 
 SPLIT_NAMES = {"train": "train", "training": "train", "test": "test"} | dict.fromkeys(VALIDATION, "valid")
 
-# %% ../../nbs/rec/examples.ipynb #0f5e4091
+# %% ../../nbs/rec/examples.ipynb #a00ccdc7
 def _fields(table: Table, time_format: str) -> list[tuple[str, float, float, str]]:
     "The item, rating, time and title of each row. What a table lacks is NaN or empty."
     time = seconds(table, "time", time_format) if "time" in table.rows else np.full(len(table.rows), np.nan)
-    return list(zip(ids(table, "item"), numbers(table, "rating"), time, texts(table, "item_title"), strict=True))
+    columns = ids(table, "item"), numbers(table, "rating"), time, texts(table, "item_title")
+    return list(zip(*(column.tolist() for column in columns), strict=True))
 
 
 def _rows(table: Table, split: str, time_format: str) -> pd.DataFrame:
     "For each row: its user, its split if it has one, its event, and the events of its history."
     names = {"history": "item", "history_rating": "rating", "history_time": "time", "history_title": "item_title"}
-    columns = {name: lists(table, name) for name in names if name in table.rows}
-    lengths = columns["history"].map(len)
-    for name, column in columns.items():
-        table.refuse(column.map(len) != lengths, name, "is not as long as the history")
-    flat = pd.DataFrame({names[name]: [entry for cell in column for entry in cell] for name, column in columns.items()})
-    past = (
-        _fields(Table(flat.set_axis(flat.index + 1), table.source, "history entry"), time_format) if len(flat) else []
-    )
+    columns = {name: entries(table, name) for name in names if name in table.rows}
+    lengths = columns["history"][1]
+    for name, (_, own) in columns.items():
+        table.refuse(pd.Series(own != lengths, table.rows.index), name, "is not as long as the history")
+    flat = pd.DataFrame({names[name]: values for name, (values, _) in columns.items()})
+    past = _fields(Table(flat, table.source, f"in the history of {table.unit}"), time_format) if len(flat) else []
 
     rows = pd.DataFrame({"event": _fields(table, time_format), "split": split}, table.rows.index)
     rows["user"] = ids(table, "user") if "user" in table.rows else ""

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['EVENT_COLUMNS', 'EXAMPLE_COLUMNS', 'ITEM_COLUMNS', 'read_interactions', 'events_of', 'clean', 'read_items']
 
-# %% ../../nbs/rec/reading.ipynb #9eb2493b
+# %% ../../nbs/rec/reading.ipynb #90075c53
 import html
 import re
 from collections import Counter
@@ -13,9 +13,10 @@ from typing import Any
 
 import pandas as pd
 
-from ..core.cells import ids, numbers, seconds, texts
+from ..core.cells import ids, numbers, texts
 from ..core.errors import InputError, suggestion
 from ..core.tables import Columns, Table, read_table
+from ..core.times import seconds
 
 _ITEM_ID = [
     "parent_asin",

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Recommendation', 'Recommender', 'top_items']
 
-# %% ../../nbs/rec/recommender.ipynb #77ecaed6
+# %% ../../nbs/rec/recommender.ipynb #dcc60957
 import math
 import time
 from collections import Counter
@@ -22,9 +22,10 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from ..core.cells import epoch_seconds
+from ..core.cells import is_list
 from ..core.errors import InputError
 from ..core.runs import Progress, Run, no_progress, read_json, write_json
+from ..core.times import epoch_seconds
 from ..lm.loading import load_tokenizer, load_trained, max_positions
 from ..lm.model import LanguageModel
 from .blend import MODEL, Weights, blended
@@ -37,7 +38,7 @@ from .reading import clean, read_items
 from .recpo import mask_seen
 from .signals import Signals
 
-# %% ../../nbs/rec/recommender.ipynb #8ca149a3
+# %% ../../nbs/rec/recommender.ipynb #fef4fc0e
 @dataclass
 class Recommendation:
     "One user's items, best first. `unknown` lists what in the history matched no item, and was read as a plain title."
@@ -49,10 +50,6 @@ class Recommendation:
     unknown: list[str]
 
 
-def _is_list(value: Any) -> bool:
-    return isinstance(value, list | tuple | np.ndarray | pd.Series)
-
-
 def _seconds(when: Any) -> float:
     if isinstance(when, int | float | np.number):
         return float(epoch_seconds(when))
@@ -61,7 +58,7 @@ def _seconds(when: Any) -> float:
     except (TypeError, ValueError):
         raise InputError(f"A time is an epoch time, a datetime, or text such as 2024-03-01; got {when!r}.") from None
 
-# %% ../../nbs/rec/recommender.ipynb #32cce6d7
+# %% ../../nbs/rec/recommender.ipynb #6911c75e
 @dataclass(eq=False, repr=False)
 class Recommender:
     "A trained model with its catalog. `table` holds a unit vector for each row of `items`."
@@ -126,7 +123,7 @@ class Recommender:
 
     def _read(self, history: Any, now: float) -> tuple[list[Event], list[int], list[str]]:
         "A history as the events of its prompt, the items to mask, and the names that are no item's."
-        if not _is_list(history) or not len(history):
+        if not is_list(history) or not len(history):
             raise InputError(f"A history is a list of at least one item id or title, oldest first; got {history!r}.")
         events, matches, unknown = [], [], []
         for entry in history:
@@ -151,7 +148,7 @@ class Recommender:
         """
         if not isinstance(k, int | np.integer) or k < 1:
             raise InputError(f"k must be a whole number from 1; got {k!r}.")
-        many = _is_list(history) and any(map(_is_list, history))
+        many = is_list(history) and any(map(is_list, history))
         moment = time.time() if now is None else _seconds(now)
         events, seen, unknown = zip(*(self._read(one, moment) for one in (history if many else [history])), strict=True)
         scorers, reasonings = self.scorers(events)
