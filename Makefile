@@ -1,7 +1,7 @@
 PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: setup demo lab export test
+.PHONY: setup demo lab export site test
 
 setup: .venv/installed
 
@@ -11,7 +11,7 @@ setup: .venv/installed
 	touch $@
 
 demo: setup
-	.venv/bin/papermill nbs/train.ipynb runs/demo.ipynb -p run_name demo --log-output --no-progress-bar
+	.venv/bin/recnb run train -p run_name demo
 	@echo "Read the report with: .venv/bin/jupyter lab runs/demo.ipynb"
 
 lab: setup
@@ -21,6 +21,11 @@ export: setup
 	.venv/bin/ruff format --quiet
 	.venv/bin/nbdev-export
 	.venv/bin/python tests/parameters_page.py
+
+site: setup
+	@command -v quarto >/dev/null || { echo "The site needs Quarto: conda install -c conda-forge quarto"; exit 1; }
+	.venv/bin/nbdev-docs
+	.venv/bin/python tests/links.py _docs
 
 test: setup
 	.venv/bin/ruff check

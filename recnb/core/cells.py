@@ -21,7 +21,7 @@ from pandas.api.types import infer_dtype
 
 from .tables import Table
 
-# %% ../../nbs/core/cells.ipynb #503bef33
+# %% ../../nbs/core/cells.ipynb #26f95c91
 def is_list(value: Any) -> bool:
     "Whether a cell holds several values, in any of the forms that JSON, Parquet and pandas give them."
     return isinstance(value, (list, tuple, np.ndarray, pd.Series))
@@ -42,11 +42,15 @@ def texts(table: Table, column: str) -> pd.Series:
     if column not in table.rows:
         return pd.Series("", index=table.rows.index, dtype=str)
     cells = table.rows[column]
-    if infer_dtype(cells) in ("string", "integer"):
-        with suppress(OverflowError):  # an integer of more than 64 bits
-            text = pa.array(cells, from_pandas=True).cast(pa.large_string()).fill_null("")
-            return pc.utf8_trim_whitespace(text).to_pandas().set_axis(cells.index)
-    return cells.astype(object).map(_text).astype(str)
+    try:
+        if infer_dtype(cells) in ("string", "integer"):
+            with suppress(OverflowError):  # an integer of more than 64 bits
+                text = pa.array(cells, from_pandas=True).cast(pa.large_string()).fill_null("")
+                return pc.utf8_trim_whitespace(text).to_pandas().set_axis(cells.index)
+        return cells.astype(object).map(_text).astype(str)
+    except UnicodeEncodeError as error:  # JSON can spell half a character
+        number = next(number for number, cell in cells.items() if error.object[error.start] in _text(cell))
+        raise table.error(number, f"{column} is not valid text ({error})") from None
 
 
 def ids(table: Table, column: str) -> pd.Series:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['TRAINING_STATE', 'Checkpoints', 'resume_step']
 
-# %% ../../nbs/core/checkpoints.ipynb #8792606c
+# %% ../../nbs/core/checkpoints.ipynb #3bf1c2a0
 import json
 import os
 import shutil
@@ -16,23 +16,17 @@ from .config import JobConfig
 from .errors import InputError
 from .runs import Run, check_same, replacing
 
-TRAINING_STATE: tuple[str, ...] = (
-    "optimizer*",
-    "scheduler*",
-    "rng_state*",
-    "trainer_state*",
-    "training_*",
-    "complete",
-    "partial-*",
-)
-TRAINING_STATE += ("global_step*", "latest", "zero_to_fp32.py", "*_fsdp*")  # DeepSpeed's and FSDP's
+TRAINING_STATE = ["optimizer*", "scheduler*", "rng_state*", "trainer_state*", "training_*", "complete", "partial-*"]
+TRAINING_STATE += ["global_step*", "latest", "zero_to_fp32.py", "*_fsdp*"]  # DeepSpeed's and FSDP's
 
-# %% ../../nbs/core/checkpoints.ipynb #9651475f
+# %% ../../nbs/core/checkpoints.ipynb #54885052
 class Checkpoints:
     "A run's checkpoints, ranked by the logged value `monitor`. Losses are better low, and all else high."
 
     def __init__(self, run: Run, monitor: str) -> None:
         self.run, self.monitor = run, monitor
+        self._validations: list[dict[str, Any]] = []
+        self._read = 0  # bytes of the log; a long run asks at every save, so each line is read only once
 
     def path(self, step: int) -> Path:
         return self.run.checkpoints / f"checkpoint-{step}"
@@ -50,7 +44,9 @@ class Checkpoints:
         return sorted(int(marker.parent.name.removeprefix("checkpoint-")) for marker in markers)
 
     def validations(self) -> list[dict[str, Any]]:
-        return [line for line in self.run.lines if self.monitor in line]
+        lines, self._read = self.run.lines_from(self._read)
+        self._validations = self._validations + [line for line in lines if self.monitor in line]
+        return self._validations
 
     def best(self) -> dict[str, Any] | None:
         "The best validation that has a checkpoint, the earliest on a tie."
@@ -83,6 +79,7 @@ class Checkpoints:
                 self.remove(number)
         with replacing(self.run.folder / "metrics.jsonl") as partial:
             partial.write_text("".join(json.dumps(line) + "\n" for line in lines if line["step"] <= step), "utf-8")
+        self._validations, self._read = [], 0
 
     def publish(self, step: int) -> None:
         "Copy a checkpoint's model, without the training state, to `final/`."

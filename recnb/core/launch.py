@@ -73,7 +73,7 @@ def torchrun(config: JobConfig) -> tuple[list[str], dict[str, str]]:
         raise InputError(f"A job on {nodes} nodes needs MASTER_ADDR, the first node's address.")
     return [*command, "--no-python"], environment
 
-# %% ../../nbs/core/launch.ipynb #9f1caa13
+# %% ../../nbs/core/launch.ipynb #61322bba
 def _follow(worker: subprocess.Popen, run: Run, monitor: Monitor) -> None:
     while True:
         try:
@@ -122,5 +122,5 @@ def launch(config: JobConfig) -> Run:
         if worker.returncode == -9 or "(exitcode: -9)" in output:  # the second is how torchrun says it
             error.add_note("The system killed a process, perhaps for memory: try a lower token_budget.")
         raise error
-    monitor.show(run.status)
+    monitor.show(run.status | {"task": f"completed, with validation {run.headline}"})
     return run

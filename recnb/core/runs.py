@@ -52,7 +52,7 @@ def write_json(path: Path, value: Any) -> None:
 def read_json(path: Path) -> Any:
     return json.loads(path.read_text(encoding="utf-8"))
 
-# %% ../../nbs/core/runs.ipynb #be4bdfe7
+# %% ../../nbs/core/runs.ipynb #dc144e6d
 class Run:
     "One run's folder, written by a job's main process. Setting `stop` asks that job to save and end."
 
@@ -102,11 +102,18 @@ class Run:
                 status["state"] = status["state"].replace("running", "interrupted")
         return status
 
+    def lines_from(self, offset: int) -> tuple[list[dict[str, Any]], int]:
+        "The whole lines of `metrics.jsonl` after so many bytes, and where they end."
+        if not (path := self.folder / "metrics.jsonl").exists():
+            return [], 0
+        with path.open("rb") as file:
+            file.seek(offset)
+            whole, ending, _ = file.read().rpartition(b"\n")
+        return json.loads(b"[" + whole.replace(b"\n", b",") + b"]"), offset + len(whole + ending)
+
     @property
     def lines(self) -> list[dict[str, Any]]:
-        "The whole lines of `metrics.jsonl`."
-        path = self.folder / "metrics.jsonl"
-        return [json.loads(line) for line in path.read_text("utf-8").split("\n")[:-1]] if path.exists() else []
+        return self.lines_from(0)[0]
 
     @property
     def metrics(self) -> pd.DataFrame:
@@ -115,6 +122,12 @@ class Run:
     @property
     def results(self) -> dict[str, Any]:
         return read_json(self.folder / "results.json")
+
+    @property
+    def headline(self) -> str:
+        "The validation score that ranks a completed run."
+        results = self.results
+        return f"{results['metric']} {results['valid'][results['metric']]:.4g}"
 
     def trained_model(self) -> Path:
         "The folder of the chosen model."
@@ -168,7 +181,7 @@ def _provenance(config: JobConfig, fingerprint: str) -> dict[str, Any]:
     facts = {"job": config.job, "data_fingerprint": fingerprint, "versions": versions, "git_commit": commit}
     return facts | {"hardware": hardware.describe()}
 
-# %% ../../nbs/core/runs.ipynb #4dba4c44
+# %% ../../nbs/core/runs.ipynb #179b79c7
 def is_done(run: Run, config: JobConfig) -> bool:
     "Whether `run` has completed at the length that `config` asks for."
     if run.status["state"] != "completed":
@@ -199,7 +212,7 @@ def _claim(run: Run, config: JobConfig, fingerprint: str) -> bool:
         run.resume_from = ""  # the same command again goes on from where it stopped
     return True
 
-
+# %% ../../nbs/core/runs.ipynb #2312b5a0
 def _begin(run: Run, config: JobConfig, fingerprint: str, steps: int, held: ExitStack) -> bool:
     "Lock the folder for as long as `held` is open, and record the start if there is work left."
     run.folder.mkdir(parents=True, exist_ok=True)
@@ -228,7 +241,6 @@ def execute(
     stop: threading.Event | None = None,
 ) -> Run:
     "Do `work`, which trains for `steps` and returns the results, in the config's folder, unless it is done already."
-    processes.join(config.num_processes)
     run = Run(config.folder, stop)
     with ExitStack() as held:
         if not processes.on_main(lambda: _begin(run, config, fingerprint, steps, held)):

@@ -25,16 +25,18 @@ TABLE_KINDS = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
 DOCUMENT_COLUMNS = ["text", "document", "article", "content", "body", "report", "input"]
 VALIDATION = ("validation", "valid", "val", "dev", "eval")
 
-# %% ../../nbs/core/sources.ipynb #617024ac
+# %% ../../nbs/core/sources.ipynb #42eca339
 def open_splits(source: str | Path) -> dict[str, Any] | None:
     "The splits of a saved `datasets` folder or of a hub id. None for plain files."
     path = Path(source).expanduser()
     saved = (path / "dataset_dict.json").exists() or (path / "state.json").exists()
     if path.exists() and not saved:
         return None
-    if not saved and (
-        file_kind(path) in (*TABLE_KINDS, ".txt") or not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", str(source))
-    ):
+    could_be_on_hub = re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", str(source)) and file_kind(path) not in (
+        *TABLE_KINDS,
+        ".txt",
+    )
+    if not saved and not could_be_on_hub:
         raise InputError(f"No such file or folder: {path.absolute()}")
     import datasets
 
@@ -44,7 +46,7 @@ def open_splits(source: str | Path) -> dict[str, Any] | None:
         raise InputError(f"Could not open {str(source)!r} as a file, a folder or a hub data set: {error}") from error
     return dict(opened) if isinstance(opened, dict) else {"train": opened}
 
-
+# %% ../../nbs/core/sources.ipynb #017e3fe5
 def _first(splits: dict[str, Any], names: Sequence[str]) -> Any:
     "The first of `names` that there is, or None."
     return next((splits[name] for name in names if name in splits), None)
@@ -68,9 +70,8 @@ def _by_split(folder: Path, files: list[Path]) -> dict[str, list[Path]]:
     if not any({"train", "training"} & set(parts) for parts in names):
         return {"train": files}
     for file, parts in zip(files, names, strict=True):
-        splits.setdefault(next((part for part in parts if part in ("train", *VALIDATION, "test")), "train"), []).append(
-            file
-        )
+        split = next((part for part in parts if part in ("train", *VALIDATION, "test")), "train")
+        splits.setdefault(split, []).append(file)
     return splits
 
 
@@ -86,7 +87,7 @@ def choose_split(source: str | Path, splits: dict[str, Any], evaluation: bool) -
         raise InputError(f"{source} has no {names[0]} split, only {list(splits)}.")
     return split
 
-
+# %% ../../nbs/core/sources.ipynb #1704386e
 def read_tables(
     source: str | Path, columns: Columns, required: Sequence[str] = (), evaluation: bool = False
 ) -> Iterator[Table]:

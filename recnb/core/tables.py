@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MAX_GIB', 'Columns', 'Table', 'match_columns', 'file_kind', 'open_text', 'read_text', 'read_table']
 
-# %% ../../nbs/core/tables.ipynb #8b427d46
+# %% ../../nbs/core/tables.ipynb #86262b9e
 import csv
 import gzip
 import json
@@ -21,6 +21,7 @@ from itertools import count, islice
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -73,7 +74,7 @@ def match_columns(header: Sequence[Any], columns: Columns) -> dict[str, int]:
             found[ours] = free[0]
     return found
 
-# %% ../../nbs/core/tables.ipynb #e4b7ee9a
+# %% ../../nbs/core/tables.ipynb #a7162082
 def file_kind(path: Path) -> str:
     "A file's suffix in lower case, looking past `.gz`."
     return Path(path.name.lower().removesuffix(".gz")).suffix
@@ -96,7 +97,7 @@ def read_text(path: Path) -> str:
     with open_text(path) as file:
         return file.read()
 
-
+# %% ../../nbs/core/tables.ipynb #701c91ac
 def _quotes_are_syntax(lines: Iterator[str], separator: str) -> bool:
     csv.field_size_limit(2**31 - 1)  # a cell may hold a book
     try:
@@ -188,7 +189,7 @@ def _read_json(path: Path, lines: bool, columns: Columns) -> Table:
         raise table.error(number + error.lineno - 1, f"broken JSON ({error.msg})") from None
     return replace(table, rows=pd.concat(parts)) if parts else table
 
-# %% ../../nbs/core/tables.ipynb #2e3acdc9
+# %% ../../nbs/core/tables.ipynb #fabe621e
 def _read(source: Any, columns: Columns, headerless: Sequence[str], enough: int, name: str) -> Table:
     if not isinstance(source, str | Path):
         rows = source if isinstance(source, pd.DataFrame) else source.to_pandas()
@@ -210,7 +211,7 @@ def _read(source: Any, columns: Columns, headerless: Sequence[str], enough: int,
     except (pd.errors.ParserError, pd.errors.ParserWarning, csv.Error, pa.ArrowException) as error:
         raise InputError(f"{path} cannot be read as a table: {error}") from None
 
-
+# %% ../../nbs/core/tables.ipynb #936bd415
 def read_table(
     source: Any, columns: Columns, required: Sequence[str] = (), headerless: Sequence[str] = (), name: str = "the table"
 ) -> Table:
@@ -232,8 +233,10 @@ def _without_empty_rows(rows: pd.DataFrame) -> pd.DataFrame:
     empty = rows
     for place in range(rows.shape[1]):  # each column narrows the candidates, so long cells are seldom looked at
         cells = empty.iloc[:, place]
-        if pd.api.types.infer_dtype(cells) in ("string", "mixed", "mixed-integer", "categorical"):
-            empty = empty[cells.isna() | (cells.astype(str).str.strip() == "")]
-        else:
-            empty = empty[cells.isna()]
+        blank = cells.isna()
+        if isinstance(cells.dtype, pd.StringDtype):
+            blank |= cells.str.strip() == ""
+        elif cells.dtype.kind == "O":
+            blank |= np.array([isinstance(cell, str) and not cell.strip() for cell in cells.tolist()], dtype=bool)
+        empty = empty[blank]
     return rows.drop(empty.index) if len(empty) else rows

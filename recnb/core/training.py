@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['JobTrainer', 'scores_of']
 
-# %% ../../nbs/core/training.ipynb #ea0e354f
+# %% ../../nbs/core/training.ipynb #9a9bf3d2
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -23,11 +23,12 @@ from .bookkeeping import Bookkeeping, Finished
 from .checkpoints import Checkpoints, resume_step
 from .config import JobConfig
 from .errors import InputError
+from .gradients import Accumulator
 from .replicas import hand_over, take_back, twin_of
 from .runs import Run
 from .schedule import Schedule, Step
 
-# %% ../../nbs/core/training.ipynb #032f198b
+# %% ../../nbs/core/training.ipynb #c7fa2ae3
 class JobTrainer(Trainer):
     "A Trainer that follows a `Schedule` and records itself in a `Run`. A job supplies `losses` and `validate`."
 
@@ -47,7 +48,7 @@ class JobTrainer(Trainer):
         self.local = model  # what this process computes with
         self.job, self.run, self.schedule, self.collator = config, run, schedule, collator
         self.checkpoints = Checkpoints(run, f"eval_{self.monitor}")
-        self.token_budget = config.token_budget
+        self.accumulate = Accumulator(model, config.token_budget)
         self.step_metrics: dict[str, float] = {}  # summed over processes, and logged with the step's loss
         self.exchanged: dict[str, list[Any]] = {}
         self.step_began = time.perf_counter()
@@ -55,7 +56,11 @@ class JobTrainer(Trainer):
         for callback in [*(trackers(config) if processes.is_main() else []), Bookkeeping(self)]:
             self.add_callback(callback)
         if config.gradient_checkpointing:
-            model.gradient_checkpointing_enable({"use_reentrant": False})
+            self.accumulate.recompute_activations()
+
+    @property
+    def token_budget(self) -> int:
+        return self.accumulate.budget
 
     def losses(self, batch: Any) -> Iterator[torch.Tensor]:
         "The parts of one step's loss. Each is backpropagated before the next is asked for."
@@ -89,36 +94,12 @@ class JobTrainer(Trainer):
 
     def training_step(self, model: Any, inputs: dict[str, Any], num_items_in_batch: Any = None) -> torch.Tensor:
         self.step_began, self.exchanged = time.perf_counter(), {}
-        total = self._accumulate(inputs["batch"])
+        total = self.accumulate(lambda: self.losses(inputs["batch"]))
         if self.job.distributed:
             parts = self.exchange("metrics", self.step_metrics)
             self.step_metrics = {name: sum(part.get(name, 0) for part in parts) for name in parts[0]}
             self.accelerator.backward(hand_over(self.local, self.model, model, processes.count()))
         return total * processes.count()  # the Trainer takes a mean over processes
-
-    def _accumulate(self, batch: Any) -> torch.Tensor:
-        "This process's part of a step's gradient. Out of GPU memory, it is done again in less, never dropped."
-        while True:
-            self.local.train()
-            try:
-                total = torch.zeros((), device=self.local.device)
-                for loss in self.losses(batch):
-                    loss.backward()
-                    total += loss.detach()
-                return total
-            except torch.OutOfMemoryError:
-                if not self._use_less_memory():
-                    raise
-            self.local.zero_grad()
-
-    def _use_less_memory(self) -> bool:
-        if self.token_budget > 1024:
-            self.token_budget //= 2
-        elif not self.local.is_gradient_checkpointing and self.local.supports_gradient_checkpointing:
-            self.local.gradient_checkpointing_enable({"use_reentrant": False})
-        else:
-            return False
-        return True
 
     def refresh(self) -> None:
         "Bring this process's model up to date with the optimizer's."

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Assistant', 'export']
 
-# %% ../../nbs/instruct/assistant.ipynb #3355c79a
+# %% ../../nbs/instruct/assistant.ipynb #5110c964
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,10 +16,10 @@ from ..core.runs import Run, replacing
 from .collators import Formatter
 from .config import InstructConfig
 from .evaluate import answers
-from ..lm.loading import load_tokenizer, load_trained, max_positions
+from ..lm.loading import max_positions
 from ..lm.model import LanguageModel
 
-# %% ../../nbs/instruct/assistant.ipynb #d7d08b59
+# %% ../../nbs/instruct/assistant.ipynb #f6ffdb6f
 @dataclass
 class Assistant:
     lm: LanguageModel
@@ -29,11 +29,8 @@ class Assistant:
     def from_run(cls, folder: str | Path | Run, dtype: str = "auto") -> Self:
         "The chosen checkpoint of a finished run."
         run = Run.of(folder)
-        config, final = run.config(InstructConfig, dtype=dtype), run.trained_model()
-        return cls(
-            LanguageModel(load_trained(final, config.model, config.dtype), load_tokenizer(str(final)), config.dtype),
-            config,
-        )
+        config = run.config(InstructConfig, dtype=dtype)
+        return cls(LanguageModel.saved(run.trained_model(), config.model, config.dtype), config)
 
     def formatter(self) -> Formatter:
         return Formatter(self.lm.tokenizer, self.config, max_positions(self.lm.config))

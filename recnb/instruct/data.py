@@ -40,9 +40,10 @@ class Example(TypedDict):
     file: str
     line: int
 
-# %% ../../nbs/instruct/data.ipynb #71af0f63
+# %% ../../nbs/instruct/data.ipynb #5af13f12
 def _strip(text: str) -> str:
     "Without the space around it, except for the indentation of a block of code."
+    text.encode()  # JSON can spell half a character, which is refused here, where its line is known
     text = text.strip("\r\n").rstrip()
     return text if "\n" in text and text.startswith(("  ", "\t")) else text.strip()
 
@@ -62,7 +63,7 @@ def _objects(value: Any) -> list[dict[str, Any]]:
             value = json.loads(value)
     return list(value) if is_list(value) and all(isinstance(one, dict) for one in value) else []
 
-
+# %% ../../nbs/instruct/data.ipynb #44563a02
 def _conversation(turns: list[dict[str, Any]], output: Any) -> tuple[list[dict[str, str]], list[str]]:
     "Turns that end with the answer, or else whose answer is `output`."
     messages = []
@@ -83,7 +84,7 @@ def _conversation(turns: list[dict[str, Any]], output: Any) -> tuple[list[dict[s
         raise ValueError("the last answer does not follow a user's turn")
     return messages, references
 
-
+# %% ../../nbs/instruct/data.ipynb #66ce8a7b
 def _single(record: dict[str, Any], nested: bool) -> tuple[list[dict[str, str]], list[str]]:
     def fields(*names: str) -> list[str]:
         return [text for name in names for text in _strings(record.get(name))]

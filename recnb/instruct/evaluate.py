@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['answer_losses', 'answer_loss', 'windows', 'perplexity', 'answers', 'score']
 
-# %% ../../nbs/instruct/evaluate.ipynb #e7194755
+# %% ../../nbs/instruct/evaluate.ipynb #0e4f6e87
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -23,6 +23,7 @@ from .config import InstructConfig
 from .data import Instructions
 from ..lm.chat import Chat, Messages
 from ..lm.model import LanguageModel
+from ..lm.packing import Tokens
 from ..lm.sampling import CACHE_PER_BUDGET, Ending, generate, greedy
 from ..text.rouge import by_line, mean_scores, rouge_each
 
@@ -66,7 +67,20 @@ def perplexity(
     per_character = loss * sum(map(len, encoded)) / sum(map(len, documents))
     return {"perplexity_per_token": math.exp(loss), "perplexity_per_character": math.exp(per_character)}
 
-# %% ../../nbs/instruct/evaluate.ipynb #359b4667
+# %% ../../nbs/instruct/evaluate.ipynb #c06e6111
+def _beam_search(
+    lm: LanguageModel, prompts: list[Tokens], settings: dict[str, Any], config: InstructConfig, progress: Progress
+) -> list[Tokens]:
+    replies: dict[int, Tokens] = {}
+    sizes = [(len(prompt) + settings["max_new_tokens"]) * config.num_beams for prompt in prompts]
+    most = max(1, config.eval_batch_size // config.num_beams)
+    for batch in split_padded(sizes, CACHE_PER_BUDGET * config.token_budget, most):
+        progress("generating answers", len(replies), len(prompts))
+        with lm.inference():
+            replies |= zip(batch, generate(lm, [prompts[index] for index in batch], settings), strict=True)
+    return [replies[index] for index in range(len(prompts))]
+
+
 def answers(
     lm: LanguageModel,
     formatter: Formatter,
@@ -78,25 +92,16 @@ def answers(
     prompts, stop_ids, length = formatter.prompts(conversations), formatter.chat.stop_ids(), formatter.max_new_tokens
     if config.num_beams == 1:
         ending = Ending(lm.tokenizer, length, stop_ids)
-        rollouts = greedy(
-            lm, prompts, ending, config.token_budget, config.eval_batch_size, progress, "generating answers"
-        )
-        replies = {index: rollout.completion for index, rollout in enumerate(rollouts)}
+        sizes = config.token_budget, config.eval_batch_size
+        replies = [
+            rollout.completion for rollout in greedy(lm, prompts, ending, *sizes, progress, "generating answers")
+        ]
     else:
-        settings, replies = (
-            {"num_beams": config.num_beams, "max_new_tokens": length, "eos_token_id": sorted(stop_ids)},
-            {},
-        )
-        sizes = [(len(prompt) + length) * config.num_beams for prompt in prompts]
-        for batch in split_padded(
-            sizes, CACHE_PER_BUDGET * config.token_budget, max(1, config.eval_batch_size // config.num_beams)
-        ):
-            progress("generating answers", len(replies), len(prompts))
-            with lm.inference():
-                replies |= zip(batch, generate(lm, [prompts[index] for index in batch], settings), strict=True)
-    return [lm.tokenizer.decode(replies[index], skip_special_tokens=True).strip() for index in range(len(prompts))]
+        settings = {"num_beams": config.num_beams, "max_new_tokens": length, "eos_token_id": sorted(stop_ids)}
+        replies = _beam_search(lm, prompts, settings, config, progress)
+    return [lm.tokenizer.decode(reply, skip_special_tokens=True).strip() for reply in replies]
 
-
+# %% ../../nbs/instruct/evaluate.ipynb #7b55d3a0
 def score(
     lm: LanguageModel,
     formatter: Formatter,

@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['train']
 
-# %% ../../nbs/instruct/job.ipynb #aaabfc23
+# %% ../../nbs/instruct/job.ipynb #d9a75e86
 import gc
 import json
 import threading
 from typing import Any
 
 from ..core import processes
-from ..core.arguments import training_arguments
+from ..core.arguments import check_arguments
 from ..core.runs import Run, execute, read_json
 from ..core.scores import digest, save_scores
 from .assistant import Assistant
@@ -24,7 +24,7 @@ from .trainer import InstructTrainer, instruct_schedule
 from ..lm.loading import load_config, load_for_training, load_tokenizer, max_positions
 from ..lm.model import LanguageModel
 
-# %% ../../nbs/instruct/job.ipynb #107bdc96
+# %% ../../nbs/instruct/job.ipynb #034d90d2
 def _counts(rows: list[Labelled]) -> dict[str, int]:
     return {
         "examples": len(rows),
@@ -36,15 +36,13 @@ def _counts(rows: list[Labelled]) -> dict[str, int]:
 
 
 def _tune(config: InstructConfig, data: Instructions, run: Run) -> dict[str, Any]:
-    training_arguments(config, 1)  # settings and lengths are checked before any weights are loaded
     tokenizer = load_tokenizer(config.tokenizer or config.model)
     formatter = Formatter(tokenizer, config, max_positions(load_config(config.model)))
     train, valid = formatter.labelled(data.train), formatter.labelled(data.valid)
     model = load_for_training(config.model, config.dtype, config.lora_args if config.use_lora else None, config.seed)
     lm = LanguageModel(model, tokenizer, config.dtype)
-    if not processes.on_main(
-        lambda: run.lines
-    ):  # until something is logged, the folder may still be taken over by other settings
+    # Until something is logged, other settings may still take the folder over, so these scores may be theirs.
+    if not processes.on_main(lambda: bool(run.lines)):
         before = score(lm, formatter, data, config, None, run.progress)
         run.write("before.json", before)
         run.log({"step": 0, "stage": "start", **{f"eval_{name}": value for name, value in before["overall"].items()}})
@@ -52,14 +50,14 @@ def _tune(config: InstructConfig, data: Instructions, run: Run) -> dict[str, Any
     results: dict[str, Any] = {
         "data": {"train": _counts(train), "valid": _counts(valid)},
         "plain_path": lm.plain_reason,
+        "overlap": [{"file": example["file"], "line": example["line"]} for example in data.overlap()],
     }
-    results["overlap"] = [{"file": example["file"], "line": example["line"]} for example in data.overlap()]
     if len(instruct_schedule(config, len(train))):
         best = InstructTrainer(lm, train, valid, config, run).fit()
         results["chosen"] = {"step": best["step"], "loss": best["eval_loss"]}
     return results
 
-
+# %% ../../nbs/instruct/job.ipynb #a9f8cfe7
 def _write_generations(run: Run, data: Instructions, scores: dict[str, Any]) -> None:
     with (run.folder / "generations.jsonl").open("w", encoding="utf-8") as file:
         for index, example in enumerate(data.valid):
@@ -69,6 +67,7 @@ def _write_generations(run: Run, data: Instructions, scores: dict[str, Any]) -> 
 
 def train(config: InstructConfig, stop: threading.Event | None = None) -> Run:
     "Run or resume the job in this process."
+    check_arguments(config)
     data = prepare(config)
 
     def work(run: Run) -> dict[str, Any]:
@@ -79,10 +78,8 @@ def train(config: InstructConfig, stop: threading.Event | None = None) -> Run:
             tuned = Assistant.from_run(run, config.dtype)
             scores["after"] = score(tuned.lm, tuned.formatter(), data, config, results["chosen"]["loss"], run.progress)
         processes.on_main(lambda: _write_generations(run, data, scores))
-        last, asked = (
-            scores.get("after", scores["before"]),
-            [(one["messages"], one["references"]) for one in data.valid],
-        )
+        last = scores.get("after", scores["before"])
+        asked = [(one["messages"], one["references"]) for one in data.valid]
         metric = "rougeL" if data.valid else "perplexity_per_character"
         return results | {
             **save_scores(run, {"valid": last["each"]}, metric, digest(asked, data.documents, config.stem)),

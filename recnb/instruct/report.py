@@ -16,7 +16,7 @@ from ..core.runs import Run
 from .data import Instructions
 from ..text.sentences import words
 
-# %% ../../nbs/instruct/report.ipynb #a4c29a10
+# %% ../../nbs/instruct/report.ipynb #879510ab
 def show_data(data: Instructions) -> None:
     if data.documents:
         display(
@@ -41,7 +41,7 @@ def show_data(data: Instructions) -> None:
 
 def show_curves(run: Run) -> None:
     if "chosen" in run.results:
-        curves(run, {"loss": "training loss", "eval_loss": "validation loss"})
+        curves(run, ["loss", "eval_loss"])
 
 
 def show_results(run: Run) -> None:

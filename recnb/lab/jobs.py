@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ['CONFIGS', 'notebook', 'job_config', 'run_job']
 
-# %% ../../nbs/lab/jobs.ipynb #9535f94a
+# %% ../../nbs/lab/jobs.ipynb #a8a24b8b
 import logging
 import signal
 import sys
+import tempfile
 import time
 from pathlib import Path
 from pkgutil import resolve_name
@@ -38,7 +39,7 @@ def job_config(job: str, parameters: dict[str, Any]) -> Any:
         raise InputError(f"There is no job {job!r}; there are {', '.join(CONFIGS)}.{suggestion(job, CONFIGS)}")
     return resolve_name(CONFIGS[job])(**parameters)
 
-# %% ../../nbs/lab/jobs.ipynb #7fd5ffb2
+# %% ../../nbs/lab/jobs.ipynb #883b6147
 def _wait_for_save(folder: Path) -> None:
     from recnb.core.runs import Run
 
@@ -48,22 +49,33 @@ def _wait_for_save(folder: Path) -> None:
         time.sleep(0.2)
 
 
+def _execute(job: str, output: Path, parameters: dict[str, Any]) -> None:
+    import papermill
+    from traitlets.config import Config
+
+    logging.getLogger("papermill").setLevel(logging.ERROR)  # it calls any parameter unknown that the cell does not list
+    template = str(output).replace("{", "{{").replace("}", "}}")
+    with tempfile.TemporaryDirectory() as private:
+        # By default a kernel's output goes to a port on which any user of the machine can listen.
+        sockets = Config(KernelManager={"transport": "ipc", "ip": f"{private}/k"})
+        options = {"progress_bar": False, "stdout_file": sys.stdout, "config": sockets}
+        papermill.execute_notebook(notebook(job), template, parameters, **options)
+
+# %% ../../nbs/lab/jobs.ipynb #b091313c
 def run_job(job: str, parameters: dict[str, Any]) -> Path:
     "Run, resume or redraw `job`, and return its executed notebook."
-    import papermill
-
     folder = job_config(job, parameters).folder
+    from papermill import PapermillExecutionError
+
     report = folder.with_name(folder.name + (f".node{processes.node()}" if processes.node() else "") + ".ipynb")
     report.parent.mkdir(parents=True, exist_ok=True)
     output = report.with_name(f"partial-{report.name}") if report.exists() else report
-    logging.getLogger("papermill").setLevel(logging.ERROR)  # it calls any parameter unknown that the cell does not list
-    options = {"progress_bar": False, "stdout_file": sys.stdout}
     try:
-        papermill.execute_notebook(notebook(job), output, parameters | {"run_name": folder.name}, **options)
+        _execute(job, output, {"run_name": folder.name} | parameters)
     except KeyboardInterrupt:
         _wait_for_save(folder)
         raise Interrupted("Stopped. Run the same command to resume.") from None
-    except papermill.PapermillExecutionError as error:
+    except PapermillExecutionError as error:
         if error.ename == "InputError":
             output.unlink()
             raise InputError(error.evalue) from None

@@ -5,59 +5,55 @@
 # %% auto #0
 __all__ = ['show_ranking', 'show_curves', 'show_pair']
 
-# %% ../../nbs/lab/report.ipynb #2de5fb9d
+# %% ../../nbs/lab/report.ipynb #4c5be876
 import matplotlib.pyplot as plt
 import pandas as pd
 from IPython.display import display
 
 from ..core.errors import InputError
-from ..core.report import excerpt, facts, panels, table, thin
-from ..core.runs import Run
+from ..core.report import axis_label, excerpt, facts, panels, table, thin
 from ..core.scores import read_scores
-from .compare import CompareConfig, comparable, compare, differences, groups, paired
+from .compare import CompareConfig, Comparison, paired
 from .listing import find_runs
 
-# %% ../../nbs/lab/report.ipynb #e98dc5c4
-def show_ranking(runs: list[Run]) -> None:
+# %% ../../nbs/lab/report.ipynb #4e2595e1
+def show_ranking(comparison: Comparison) -> None:
     "The groups, best first, with the main metric on each split."
-    metric, settings, rows = comparable(runs), differences(runs).columns, []
-    for group in compare(runs).to_dict("records"):
-        row = {name: excerpt(str(group[name]), 80) for name in settings} | {"runs": group["runs"]}
-        for name in (f"{split} {metric}" for split in ("valid", "test")):
+    rows = []
+    for group in comparison.table.to_dict("records"):
+        row = {name: excerpt(str(group[name]), 80) for name in comparison.settings} | {"runs": group["runs"]}
+        for name in (f"{split} {comparison.metric}" for split in ("valid", "test")):
             if name in group:
                 spread = "" if pd.isna(group[f"{name} sd"]) else f" ± {group[f'{name} sd']:.4f}"
                 row[name] = f"{group[name]:.4f}{spread}"
         rows.append(row)
     display(table(rows))
 
-
-def show_curves(runs: list[Run], most: int = 10) -> None:
+# %% ../../nbs/lab/report.ipynb #ae2313ce
+def show_curves(comparison: Comparison, most: int = 10) -> None:
     "Training and validation curves, in a colour for each of the best groups."
-    metric, logs = comparable(runs), {run.folder: run.metrics for run in runs}
-    logged = {name for log in logs.values() for name in log}
-    # RecPO's loss is no measure of progress, so its reward stands in.
-    training = [name for name in ("contrastive_loss", "reward") if name in logged] or ["loss"]
-    names = [*training, f"eval_{metric}" if f"eval_{metric}" in logged and metric != "rougeL" else "eval_loss"]
-    order = [members[0] for members in compare(runs).runs]
-    best = sorted(groups(runs), key=lambda group: order.index(group[1][0].folder.name))[:most]
-    axes, legend = panels(len(names)), {}
+    best = [(settings, [run.metrics for run in members]) for settings, members in comparison.groups[:most]]
+    logged, score = {name for _, logs in best for log in logs for name in log}, f"eval_{comparison.metric}"
+    # RecPO's loss is no measure of progress, so its reward stands in. Instruction tuning takes ROUGE only at its ends.
+    names = [name for name in ("contrastive_loss", "reward") if name in logged] or ["loss"]
+    names.append(score if score in logged and score != "eval_rougeL" else "eval_loss")
+    axes, legend = panels(len(names), lines_below=len(best)), {}
     for panel, name in zip(axes, names, strict=True):
-        panel.set(xlabel="step", ylabel=name.replace("eval_", "validation ").replace("_", " "))
-        for index, (settings, members) in enumerate(best):
+        for index, (settings, logs) in enumerate(best):
             label = ", ".join(f"{key} {excerpt(str(value), 30)}" for key, value in settings.items()) or "all runs"
-            for log in (logs[run.folder] for run in members if name in logs[run.folder]):
-                points = thin(log[["step", name]].dropna(), 100)
+            for points in (thin(log[["step", name]].dropna(), 100) for log in logs if name in log):
                 style = {"color": f"C{index}", "alpha": 0.7, "marker": "o" if len(points) < 30 else ""}
-                [legend[label.replace("$", r"\$")]] = panel.plot(points.step, points[name], **style)
-    axes[0].figure.legend(legend.values(), legend, loc="outside lower center", frameon=False)
+                [line] = panel.plot(points.step, points[name], **style)
+                legend[f"{index + 1}. {excerpt(label, 110)}".replace("$", r"\$")] = line
+        panel.set(xlabel="step", ylabel=axis_label(name))
+    axes[0].figure.legend(legend.values(), legend, loc="outside lower left", frameon=False)
     plt.show()
 
-
-def show_pair(runs: list[Run], config: CompareConfig) -> None:
+# %% ../../nbs/lab/report.ipynb #bd8f3c2d
+def show_pair(comparison: Comparison, config: CompareConfig) -> None:
     "The paired intervals of the two runs asked for, or else of the first runs of the two best groups."
-    by_name, ranked = {run.folder.name: run for run in runs}, compare(runs).runs
-    names = [members[0] for members in ranked] + ranked[0][1:]
-    pair = find_runs(config.pair, config.output_dir) if config.pair else [by_name[name] for name in names[:2]]
+    best = [members[0] for _, members in comparison.groups] + comparison.groups[0][1][1:]
+    pair = find_runs(config.pair, config.output_dir) if config.pair else best[:2]
     if config.pair and len(pair) != 2:
         raise InputError(f"pair names two runs; it matches {len(pair)}.")
     if len(pair) < 2 or read_scores(pair[0], config.split).empty:

@@ -112,7 +112,7 @@ def _is_fused(query: Tensor, keys: int, rules: Rules) -> bool:
     slow = query.dtype == torch.bfloat16 and keys <= 1024  # beyond that, the weights would be too large to keep
     return not rules.softcap and (query.is_cuda or not (rules.dropout or slow))
 
-# %% ../../nbs/lm/attention.ipynb #9ff09dd5
+# %% ../../nbs/lm/attention.ipynb #cde8a91c
 class PackedLayout:
     "Attention for a `Pack`. With `record`, it keeps each layer's keys and values for decoding."
 
@@ -167,7 +167,7 @@ class PackedLayout:
         outputs = [_attend_block(*block, rules) for block in zip(*blocks, self.masks[rules.window], strict=True)]
         return torch.cat([output.transpose(1, 2).flatten(0, 1) for output in outputs]).index_select(0, self.back)
 
-
+# %% ../../nbs/lm/attention.ipynb #4337a38c
 def _attend_block(query: Tensor, key: Tensor, value: Tensor, mask: Any, rules: Rules) -> Tensor:
     "With no mask, the block is square and causal."
     if rules.softcap:  # these scores are in float32, and too large to keep for the backward pass

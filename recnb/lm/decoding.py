@@ -20,7 +20,7 @@ from .packing import Tokens, pack
 
 GROWTH = 16  # tokens; shapes that change only so often spare a CPU from planning its products anew at each step
 
-# %% ../../nbs/lm/decoding.ipynb #3ebaef79
+# %% ../../nbs/lm/decoding.ipynb #a3e0c915
 class Decoder:
     "Continues each prompt `group` times. Row `r` continues prompt `r // group`."
 
@@ -34,10 +34,8 @@ class Decoder:
         last, order = [], []
         for batch in lm.split([[prompt] for prompt in prompts], budget):
             packed = pack([prompts[index] for index in batch])
-            layout, paths = (
-                PackedLayout(packed, lm.device, record=True),
-                torch.as_tensor(padded(packed.paths), device=lm.device),
-            )
+            layout = PackedLayout(packed, lm.device, record=True)
+            paths = torch.as_tensor(padded(packed.paths), device=lm.device)
             last.append(lm.packed_body(packed, layout)[paths[:, -1]])
             order += batch
             rows = torch.as_tensor(batch, device=lm.device)
@@ -75,9 +73,8 @@ class Decoder:
         if rules.window not in self.masks:
             lengths, room = self.lengths[:, None], (self.step // GROWTH + 1) * GROWTH
             columns = torch.arange(self.width, device=lengths.device)
-            in_prompt = torch.where(
-                columns < lengths, columns, self.width + self.step + 1
-            )  # padding lies in the future
+            future = self.width + self.step + 1
+            in_prompt = torch.where(columns < lengths, columns, future)  # which hides the padding
             positions = torch.cat([in_prompt, lengths + torch.arange(room, device=lengths.device)], 1)
             self.masks[rules.window] = rules.mask(lengths + self.step, positions, dtype)[:, None, None]
         return self.masks[rules.window]

@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ['LanguageModel']
 
-# %% ../../nbs/lm/model.ipynb #b1551c08
+# %% ../../nbs/lm/model.ipynb #7e428032
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -19,10 +20,10 @@ from ..core.batching import pad, split_padded
 from ..core.errors import InputError
 from ..core.runs import Progress, no_progress
 from .attention import ATTENTION, PackedLayout
-from .loading import stock_attention
+from .loading import load_tokenizer, load_trained, stock_attention
 from .packing import Pack, Tokens, pack, split_packed
 
-# %% ../../nbs/lm/model.ipynb #463bb3f5
+# %% ../../nbs/lm/model.ipynb #ab0d65da
 class LanguageModel:
     "A causal LM computing in `dtype`. If it cannot be packed, `plain_reason` says why."
 
@@ -36,6 +37,11 @@ class LanguageModel:
         self.stock = stock_attention(model.config) or ("sdpa" if _has_sdpa(model) else "eager")
         self.attention = ""  # not known, since another `LanguageModel` may have had the model before
         self.plain_reason = _probe(self) if packed else "packing was switched off"
+
+    @classmethod
+    def saved(cls, folder: Path, base: str, dtype: str) -> Self:
+        "The model in a run's `folder`, for inference. If it is an adapter, it goes on the model `base`."
+        return cls(load_trained(folder, base, dtype), load_tokenizer(str(folder)), dtype)
 
     @property
     def device(self) -> torch.device:

@@ -27,7 +27,7 @@ from .gaps import Pair, gap_examples
 
 _BETWEEN_WORDS = re.compile(r"(?<=\S) (?=\S)")
 
-# %% ../../nbs/locost/collators.ipynb #3e0fcc03
+# %% ../../nbs/locost/collators.ipynb #60052bed
 def _pieces(text: str, size: int = 20_000) -> list[str]:
     "A long text cut before spaces, since a tokenizer needs many times a text's size in memory."
     pieces, start = [], 0
@@ -47,7 +47,7 @@ def encode(tokenizer: Any, texts: Sequence[str]) -> Iterator[np.ndarray]:
         for pieces in split:
             yield np.concatenate([*islice(done, len(pieces)), np.array([tokenizer.eos_token_id], np.int32)])
 
-
+# %% ../../nbs/locost/collators.ipynb #e2490571
 def cut(tokens: np.ndarray, limit: int, is_document: bool) -> np.ndarray:
     "A cut document keeps its end-of-text token. A cut summary does not, or it would teach stopping mid-sentence."
     if len(tokens) <= limit:
@@ -79,7 +79,7 @@ class _Stored:
             "labels": cut(labels, self.config.max_target_len, False),
         }
 
-
+# %% ../../nbs/locost/collators.ipynb #43fa0f71
 def _pairs(split: Split, tokenizer: Any, config: LocostConfig, notes: Counter[str]) -> Any:
     if split.tokenized is not None:
         return _Stored(split.tokenized, config, tokenizer)
@@ -106,7 +106,7 @@ def token_pairs(corpus: Corpus, tokenizer: Any, config: LocostConfig) -> tuple[S
         train, valid = ([train[row] for row in np.flatnonzero(side)] for side in (~held, held))
     return train, [valid[row] for row in fixed_sample(len(valid), config.max_eval_samples)]
 
-
+# %% ../../nbs/locost/collators.ipynb #76bdfb2b
 def passes(pairs: Sequence[Pair], budget: int, filler: int) -> Iterator[dict[str, Tensor]]:
     "Padded batches of `pairs`, each of at most `budget` tokens unless one pair alone is longer."
     for rows in split_padded([len(pair["input_ids"]) + len(pair["labels"]) for pair in pairs], budget):

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.fft import irfft, rfft
 
-# %% ../../nbs/locost/convolution.ipynb #2e6afd26
+# %% ../../nbs/locost/convolution.ipynb #5d0db6e8
 def fft_size(least: int) -> int:
     "The first length from `least` that is a power of two times 1, 1.25 or 1.5, which FFTs do quickly."
     quarter = max(1, 2 ** (least.bit_length() - 3))
@@ -48,9 +48,8 @@ def _spectrum(signal: Tensor, size: int, dtype: torch.dtype) -> Tensor:
 def convolve_into(out: Tensor, u: Tensor, kernel: Tensor, skip: Tensor) -> Tensor:
     "`convolve` with no gradient. `out` may be `u` itself."
     for part, size, response in _slices(u, kernel, skip):
-        out[..., part] = irfft(_spectrum(u[..., part], size, kernel.dtype).mul_(response), size)[
-            ..., : u.shape[1]
-        ].mT.contiguous()
+        circle = irfft(_spectrum(u[..., part], size, kernel.dtype).mul_(response), size)
+        out[..., part] = circle[..., : u.shape[1]].mT.contiguous()
     return out
 
 # %% ../../nbs/locost/convolution.ipynb #20b63474

@@ -23,7 +23,7 @@ from .architecture import LOCOSTConfig
 from .convolution import convolve, convolve_into
 from .kernel import factored_kernel
 
-# %% ../../nbs/locost/encoder.ipynb #bb84b1a8
+# %% ../../nbs/locost/encoder.ipynb #da5ffb13
 class StateSpace(nn.Module):
     "A layer's modes. Complex parameters are stored as pairs of reals."
 
@@ -57,10 +57,8 @@ class Mixer(nn.Module):
         super().__init__()
         self.kernel, self.D = StateSpace(config), nn.Parameter(torch.empty(config.d_model))
         self.q_proj = nn.Linear(config.d_model, config.d_model) if config.gating else None
-        self.k_proj, self.output_linear = (
-            nn.Linear(config.d_model, config.d_model),
-            nn.Linear(config.d_model, config.d_model),
-        )
+        self.k_proj = nn.Linear(config.d_model, config.d_model)
+        self.output_linear = nn.Linear(config.d_model, config.d_model)
 
 # %% ../../nbs/locost/encoder.ipynb #f4acec86
 class EncoderLayer(GradientCheckpointingLayer):
@@ -99,7 +97,7 @@ class EncoderLayer(GradientCheckpointingLayer):
         for part in parts:
             x[:, part] = self._update(x[:, part], norm(x[:, part]), y[:, part])
 
-# %% ../../nbs/locost/encoder.ipynb #106a615f
+# %% ../../nbs/locost/encoder.ipynb #89956395
 class Encoder(nn.Module):
     "Takes its embeddings from `embed`, because the decoder shares them."
 
@@ -112,9 +110,7 @@ class Encoder(nn.Module):
         self.final_layer_norm = T5LayerNorm(config.d_model, config.layer_norm_epsilon)
         self.dropout = nn.Dropout(config.dropout_rate)
         self.kernels: list[Tensor] = []
-        self.slice_tokens: int | None = (
-            None  # positions at a time when working in place; by default, to suit the device
-        )
+        self.slice_tokens: int | None = None  # positions at a time when working in place, if not the device's default
 
     @contextmanager
     def fixed_kernels(self, length: int) -> Iterator[list[tuple[Tensor, Tensor]]]:

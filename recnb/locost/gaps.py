@@ -27,7 +27,7 @@ def gap_scores(texts: Sequence[str]) -> np.ndarray:
     shared = [sum(min(count, whole[word] - count) for word, count in Counter(own).items()) for own in split]
     return 2 * np.array(shared) / max(1, whole.total())
 
-# %% ../../nbs/locost/gaps.ipynb #1aa41378
+# %% ../../nbs/locost/gaps.ipynb #46d62cbc
 def sentinel(tokenizer: Any) -> int:
     "The token that marks a gap: T5's first sentinel, or some other token that text never holds."
     options = [tokenizer.get_added_vocab().get("<extra_id_0>"), tokenizer.mask_token_id, tokenizer.bos_token_id]
@@ -51,15 +51,13 @@ def _mask(texts: Sequence[str], tokens: Sequence[Tokens], share: float, room: in
         if len(chosen) < wanted and len(tokens[index]) <= room:
             chosen.add(index)
             room -= len(tokens[index])
+    if not chosen:
+        return None
     source = chain.from_iterable([gap] if index in chosen else own for index, own in enumerate(tokens))
     target = chain.from_iterable(tokens[index] for index in sorted(chosen))
-    return (
-        {"input_ids": np.array([*source, end], np.int32), "labels": np.array([*target, end], np.int32)}
-        if chosen
-        else None
-    )
+    return {"input_ids": np.array([*source, end], np.int32), "labels": np.array([*target, end], np.int32)}
 
-
+# %% ../../nbs/locost/gaps.ipynb #f0338617
 def gap_examples(
     documents: Sequence[str], tokenizer: Any, max_len: int, max_target_len: int, share: float, notes: Counter[str]
 ) -> list[Pair]:
@@ -69,9 +67,8 @@ def gap_examples(
         texts, tokens = [], []
         whole = sentences(document, hard_wrapped=True)
         for text, own in zip(whole, chat.encode([chat.defuse(" " + text) for text in whole]), strict=True):
-            pieces = [
-                own[start : start + limit // 2] for start in range(0, len(own), limit // 2)
-            ]  # one, but for run-on text
+            size = limit // 2  # only run-on text is longer
+            pieces = [own[start : start + size] for start in range(0, len(own), size)]
             tokens += pieces
             texts += [text] if len(pieces) == 1 else [tokenizer.decode(piece) for piece in pieces]
         if len(texts) < 2:

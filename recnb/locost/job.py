@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['lead', 'train']
 
-# %% ../../nbs/locost/job.ipynb #1bf5c2cd
+# %% ../../nbs/locost/job.ipynb #b47e70f2
 import gc
 import threading
 from collections.abc import Sequence
@@ -14,8 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..core import processes
-from ..core.arguments import training_arguments
+from ..core.arguments import check_arguments
 from ..core.runs import Run, execute, read_json
 from ..core.scores import digest, save_scores
 from ..core.training import scores_of
@@ -35,7 +34,7 @@ def lead(document: str, length: float) -> str:
     totals = np.cumsum([len(words(sentence)) for sentence in opening])
     return " ".join(opening[: np.abs(totals - length).argmin() + 1]) if opening else ""
 
-# %% ../../nbs/locost/job.ipynb #32d60328
+# %% ../../nbs/locost/job.ipynb #6a00c7b9
 def _texts(corpus: Corpus, valid: list[Pair], tokenizer: Any) -> tuple[list[str], list[str]]:
     "The validation documents and targets as text: whole where they came as such, else decoded."
     if corpus.valid and corpus.valid.summaries:
@@ -47,25 +46,23 @@ def _texts(corpus: Corpus, valid: list[Pair], tokenizer: Any) -> tuple[list[str]
 def _typical_length(corpus: Corpus, train: Sequence[Pair], tokenizer: Any) -> float:
     "The mean number of words in a training summary."
     rows = range(0, len(train), 1 + len(train) // 1000)
-    texts = corpus.train.summaries
-    return float(
-        np.mean([len(words(texts[row] if texts else tokenizer.decode(train[row]["labels"][:-1]))) for row in rows])
-    )
+    whole = corpus.train.summaries
+    texts = [whole[row] if whole else tokenizer.decode(train[row]["labels"][:-1]) for row in rows]
+    return float(np.mean([len(words(text)) for text in texts]))
 
-
+# %% ../../nbs/locost/job.ipynb #9b06637b
 def train(config: LocostConfig, stop: threading.Event | None = None) -> Run:
     "Run or resume the job in this process."
+    check_arguments(config)
     corpus = prepare(config)
-    processes.join(config.num_processes)  # before the arguments, which would settle on a single process
-    training_arguments(config, 1)
     tokenizer = starting_tokenizer(config)
     pairs, valid = token_pairs(corpus, tokenizer, config)
     documents, references = _texts(corpus, valid, tokenizer)
 
     def work(run: Run) -> dict[str, Any]:
-        best = LocostTrainer(
-            Summarizer(starting_model(config, tokenizer), tokenizer, config), pairs, valid, references, run
-        ).fit()
+        summarizer = Summarizer(starting_model(config, tokenizer), tokenizer, config)
+        best = LocostTrainer(summarizer, pairs, valid, references, run).fit()
+        del summarizer
         gc.collect()  # the trainer's model makes room for the chosen one
         chosen = Summarizer.from_run(run, config.dtype)
         swapped = [pair | {"input_ids": valid[row - len(valid) // 2]["input_ids"]} for row, pair in enumerate(valid)]

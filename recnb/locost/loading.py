@@ -59,14 +59,11 @@ def load_locost(name: str, **fields: Any) -> LOCOSTForConditionalGeneration:
     model.generation_config = GenerationConfig(**{key: getattr(model.config, key) for key in _TOKEN_IDS})
     return model
 
-# %% ../../nbs/locost/loading.ipynb #e8c2b96e
+# %% ../../nbs/locost/loading.ipynb #76d24f50
 def _source(config: LocostConfig) -> str:
     "A run's folder stands for its chosen model."
-    return (
-        str(Run(config.start).trained_model())
-        if (Path(config.start) / "status.json").exists() and config.start
-        else config.start
-    )
+    is_run = config.start and (Path(config.start) / "status.json").exists()
+    return str(Run(config.start).trained_model()) if is_run else config.start
 
 
 def starting_tokenizer(config: LocostConfig) -> Any:

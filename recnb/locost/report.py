@@ -14,7 +14,7 @@ from ..core.schedule import fixed_sample
 from .data import Corpus, Split
 from ..text.sentences import words
 
-# %% ../../nbs/locost/report.ipynb #d77507b0
+# %% ../../nbs/locost/report.ipynb #39bef856
 def _lengths(split: Split) -> dict[str, list[int]]:
     sample = split.select(fixed_sample(len(split), 200))
     if sample.tokenized is not None:
@@ -30,8 +30,8 @@ def show_data(corpus: Corpus) -> None:
 
 
 def show_curves(run: Run) -> None:
-    labels = {"loss": "training loss", "eval_loss": "validation loss", "eval_mean_rouge": "validation mean ROUGE"}
-    curves(run, labels, {name: scores["mean_rouge"] for name, scores in run.results["baselines"].items()})
+    levels = {f"{name} sentences": scores["mean_rouge"] for name, scores in run.results["baselines"].items()}
+    curves(run, ["loss", "eval_loss", "eval_mean_rouge"], levels)
 
 
 def show_results(run: Run) -> None:

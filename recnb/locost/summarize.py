@@ -30,7 +30,7 @@ from .model import LOCOSTForConditionalGeneration
 
 MAX_TOKENS = 4_000_000
 
-# %% ../../nbs/locost/summarize.ipynb #15364cd4
+# %% ../../nbs/locost/summarize.ipynb #9500079b
 @dataclass
 class Summarizer:
     model: LOCOSTForConditionalGeneration
@@ -89,7 +89,7 @@ class Summarizer:
                 summaries += [next(found) if text.strip() else "" for text in texts]
         return summaries[0] if single else summaries
 
-
+# %% ../../nbs/locost/summarize.ipynb #e05dbfcb
 def _is_file(document: str | Path) -> bool:
     "A `Path`, or a string that names a file, or one that was plainly meant to."
     if isinstance(document, Path):

@@ -18,7 +18,7 @@ MODEL = "model"  # the name of the language model's scorer
 SHARES, RIVALS = 12, 60
 Weights = dict[str, float]
 
-# %% ../../nbs/rec/blend.ipynb #c22a8e64
+# %% ../../nbs/rec/blend.ipynb #bbde6e3e
 def blended(scorers: Mapping[str, Scorer], weights: Weights) -> Scorer:
     def score(part: slice) -> Tensor:
         total, *others = (scorers[name](part).mul_(weight) for name, weight in weights.items())
@@ -46,10 +46,14 @@ def tune(evaluator: Evaluator, scorers: Mapping[str, Scorer]) -> Weights:
     leads, counts, falls = map(torch.cat, zip(*(_leads(evaluator, scorers, part) for part in parts), strict=True))
     grid = torch.tensor([row for row in product(range(SHARES, -1, -1), repeat=len(scorers)) if sum(row) == SHARES])
     grid = (grid + 0.001) / SHARES / falls.mean(0).where(falls.mean(0) > 0, 1)
-    leads = leads.where(counts[..., None], -1)
+
+    # Most rivals are ahead of the target on every signal, or on none, and ten that are always ahead settle an example.
+    always = counts & (leads >= 0).all(-1)
+    contested = counts & ~always & (leads >= 0).any(-1) & (always.sum(1, keepdim=True) < 10)
+    examples, leads, least = contested.nonzero()[:, 0], leads[contested], 1 + always.sum(1)
 
     def ndcg(weights: Tensor) -> float:
-        ranks = 1 + (leads @ weights >= 0).sum(1)
+        ranks = least.index_add(0, examples, (leads @ weights >= 0).long())
         return ((ranks <= 10) / torch.log2(1 + ranks)).mean().item()
 
     return dict(zip(scorers, max(grid, key=ndcg).tolist(), strict=True))

@@ -24,7 +24,7 @@ from .original import read_dataset_dir
 from .reading import clean, events_of, read_interactions, read_items
 from .shop import synthetic_shop
 
-# %% ../../nbs/rec/data.ipynb #6b2819f0
+# %% ../../nbs/rec/data.ipynb #6fdae38c
 def _catalog(events: pd.DataFrame, metadata: pd.DataFrame, notes: Counter[str]) -> pd.DataFrame:
     "The items that have events, in order of id, so that the order of the item file changes nothing."
     items = metadata.reindex(
@@ -60,7 +60,7 @@ def _from_examples(tables: list[tuple[str, Table]], items: Any, config: RecConfi
 
     return from_examples(tables, catalog, notes, config.split, config.time_format)
 
-
+# %% ../../nbs/rec/data.ipynb #3976e66f
 def _split_tables(folder: Path, columns: dict[str, str]) -> list[tuple[str, Table]]:
     files = split_files(folder)
     if len(files) > 1:
@@ -81,7 +81,7 @@ def from_tables(interactions: Any, items: Any, config: RecConfig) -> Interaction
     del table  # its text is larger than all that follows
     return _from_events(events, items, config)
 
-
+# %% ../../nbs/rec/data.ipynb #6c653e43
 def prepare(config: RecConfig) -> Interactions:
     "The data that `config` names, or the synthetic shop if it names none."
     if config.dataset_dir:

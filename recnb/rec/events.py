@@ -20,7 +20,7 @@ from ..core.errors import InputError
 
 SPLITS = ("train", "valid", "test")
 
-# %% ../../nbs/rec/events.ipynb #b5095f90
+# %% ../../nbs/rec/events.ipynb #8e29c397
 class Event(NamedTuple):
     "A past event as a prompt shows it. `age` is in seconds, and what is unknown is NaN."
 
@@ -29,7 +29,7 @@ class Event(NamedTuple):
     age: float = math.nan
     item: int = -1  # its row in the catalog, if it has one
 
-
+# %% ../../nbs/rec/events.ipynb #b8d0f0a9
 @dataclass
 class Interactions:
     "A catalog, events on it, and the examples of each split."
@@ -106,7 +106,7 @@ class Interactions:
         }
         return pa.table({"user_id": pa.array(self.user[examples].tolist()), **fields(examples), **history})
 
-# %% ../../nbs/rec/events.ipynb #4edfeacc
+# %% ../../nbs/rec/events.ipynb #932b4cd4
 def cut(examples: np.ndarray, first: np.ndarray, how: str, notes: Counter[str]) -> dict[str, np.ndarray]:
     "`examples`, which are oldest first, as the three splits."
     if how == "time":
@@ -140,7 +140,6 @@ def split_events(events: pd.DataFrame, items: pd.DataFrame, notes: Counter[str],
     item, rating, time = (column[order] for column in columns)
     in_training = order <= (order[splits["train"][-1]] if how == "time" else len(order))
     in_training[np.concatenate([splits["valid"], splits["test"]])] = False
-    notes["examples at the same time as the event before (in the file's order)"] = int(
-        (time[examples] == time[examples - 1]).sum()
-    )
+    tied = time[examples] == time[examples - 1]
+    notes["examples at the same time as the event before (in the file's order)"] = int(tied.sum())
     return Interactions(items, user, item, rating, time, first, in_training, splits, notes)

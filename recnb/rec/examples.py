@@ -22,7 +22,7 @@ from .events import SPLITS, Interactions, cut
 
 SPLIT_NAMES = {"train": "train", "training": "train", "test": "test"} | dict.fromkeys(VALIDATION, "valid")
 
-# %% ../../nbs/rec/examples.ipynb #a00ccdc7
+# %% ../../nbs/rec/examples.ipynb #7f2692c8
 def _fields(table: Table, time_format: str) -> list[tuple[str, float, float, str]]:
     "The item, rating, time and title of each row. What a table lacks is NaN or empty."
     time = seconds(table, "time", time_format) if "time" in table.rows else np.full(len(table.rows), np.nan)
@@ -50,7 +50,7 @@ def _rows(table: Table, split: str, time_format: str) -> pd.DataFrame:
         time=[event[2] for event in rows.event],
     )
 
-
+# %% ../../nbs/rec/examples.ipynb #1455ec9d
 def _unpadded(rows: pd.DataFrame, notes: Counter[str]) -> pd.DataFrame:
     "An id that is never a target, and is doubled at an end of some history, is padding."
     ends = [pair for past in rows.past if len(past) > 1 for pair in (past[:2], past[-2:])]
@@ -93,7 +93,7 @@ def _chain(rows: pd.DataFrame, notes: Counter[str]) -> pd.DataFrame:
             seen.add(targets[row][0])
     return pd.DataFrame(events, columns=["run", "user", "item", "rating", "time", "title", "row"])
 
-# %% ../../nbs/rec/examples.ipynb #e05fffb0
+# %% ../../nbs/rec/examples.ipynb #80cef803
 def _splits(
     events: pd.DataFrame, rows: pd.DataFrame, first: np.ndarray, how: str, notes: Counter[str]
 ) -> dict[str, np.ndarray]:
@@ -107,7 +107,7 @@ def _splits(
         raise InputError(f"The examples come in splits, but there is no usable {empty[0]} example.")
     return {name: examples[named == name] for name in SPLITS}
 
-
+# %% ../../nbs/rec/examples.ipynb #2e03eeaf
 def from_examples(
     tables: Sequence[tuple[str, Table]],
     catalog: Callable[[pd.DataFrame], pd.DataFrame],
@@ -132,9 +132,8 @@ def from_examples(
 
     trained = pd.Series(events.index.isin(splits["train"]))
     held, end = np.concatenate([splits["valid"], splits["test"]]), time[splits["train"]].max()
-    in_training = trained[::-1].groupby(events.run).cummax()[::-1].to_numpy() | (
-        (time <= end) & (time[held] >= end).all()
-    )
+    leads_to_training = trained[::-1].groupby(events.run).cummax()[::-1].to_numpy()
+    in_training = leads_to_training | (time <= end) & (time[held] >= end).all()
     in_training[held] = False
     rating = events.rating.to_numpy(float)
     return Interactions(items, pd.Categorical(events.user), item, rating, time, first, in_training, splits, notes)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['load_model', 'train']
 
-# %% ../../nbs/rec/job.ipynb #bedaa8b5
+# %% ../../nbs/rec/job.ipynb #347054fa
 import gc
 import threading
 from pathlib import Path
@@ -16,7 +16,7 @@ from peft import set_peft_model_state_dict
 from safetensors.torch import load_file
 
 from ..core import processes
-from ..core.arguments import training_arguments
+from ..core.arguments import check_arguments
 from ..core.errors import InputError
 from ..core.runs import Run, execute, read_json
 from ..core.scores import digest, save_scores
@@ -29,7 +29,7 @@ from .blend import blended
 from .config import RecConfig
 from .data import prepare
 from .diagnosis import RECOMMENDER, judge, own_scores, save_ranks
-from .evaluate import Evaluator, Scorer
+from .evaluate import Evaluator, Scorer, top_items
 from .events import Interactions
 from .model import RecModel
 from .prompts import Prompter
@@ -38,7 +38,7 @@ from .sasrec import check_size
 from .signals import REACH
 from .trainer import RecPOTrainer, rec_schedule
 
-# %% ../../nbs/rec/job.ipynb #6802b23f
+# %% ../../nbs/rec/job.ipynb #8d838f88
 def _start(config: RecConfig) -> Path | None:
     "The weights that `init_from` names, if they fit this run's model."
     if not config.init_from:
@@ -55,7 +55,6 @@ def _start(config: RecConfig) -> Path | None:
 
 def load_model(config: RecConfig) -> RecModel:
     "The model to train. Settings and prompt limits are checked before its weights are loaded."
-    training_arguments(config, 1)
     wants_vllm(config.use_vllm, config.dtype)
     start, tokenizer = _start(config), load_tokenizer(config.tokenizer or config.model)
     prompter = Prompter(tokenizer, config, max_positions(load_config(config.model)))
@@ -66,7 +65,7 @@ def load_model(config: RecConfig) -> RecModel:
         set_peft_model_state_dict(model, load_file(start / "adapter_model.safetensors"))
     return RecModel(LanguageModel(model, tokenizer, config.dtype), prompter)
 
-
+# %% ../../nbs/rec/job.ipynb #f4d2995e
 def _shown(test: Evaluator) -> np.ndarray:
     "The test examples that the report shows: evenly spread, whatever their results."
     return np.unique(np.linspace(0, len(test.examples) - 1, 5).astype(int))
@@ -80,9 +79,8 @@ def _fit(config: RecConfig, data: Interactions, run: Run) -> tuple[dict[str, Any
     unused: list[str] = []
     if config.max_new_tokens and "recpo" in ends and not trainer.reasons_at(best["step"]):
         test = Evaluator(data, "test", config)
-        _, unused = trainer.rec.embed_users(
-            data.histories(test.examples[_shown(test)], config.window_size), reasoning=True
-        )
+        histories = data.histories(test.examples[_shown(test)], config.window_size)
+        _, unused = trainer.rec.embed_users(histories, reasoning=True)
     results = {
         "valid": scores_of(best),
         "chosen": {"step": best["step"], "stage": best["stage"], "reasoning": trainer.reasons_at(best["step"])},
@@ -92,15 +90,15 @@ def _fit(config: RecConfig, data: Interactions, run: Run) -> tuple[dict[str, Any
     }
     return results, unused
 
-
+# %% ../../nbs/rec/job.ipynb #c3393362
 def _examples(test: Evaluator, scorer: Scorer, ranks: np.ndarray, reasonings: list[str], window: int) -> list[dict]:
     data, examples = test.data, []
     for row in _shown(test):
         example, titles = test.examples[[row]], data.items.title
-        top = test.masked(scorer, slice(row, row + 1))[0].topk(min(5, len(titles)))
+        [(best, _)] = top_items(test.masked(scorer, slice(row, row + 1)), 5)
         examples.append(
             {"history": [event.title for event in data.histories(example, window)[0]], "reasoning": reasonings[row]}
-            | {"top items": titles.iloc[top.indices[top.values.isfinite()].tolist()].tolist()}
+            | {"top items": titles.iloc[best].tolist()}
             | {"next item": titles.iloc[data.item[example[0]]], "its rank": int(ranks[row])}
         )
     return examples
@@ -119,10 +117,8 @@ def _test(config: RecConfig, data: Interactions, run: Run, unused: list[str]) ->
         example["reasoning after RecPO (not chosen, so not used)"] = reasoning
     run.write("examples.json", examples)
 
-    ranks = {
-        "valid": {name: np.array(one) for name, one in read_json(run.final / "valid_ranks.json").items()},
-        "test": own,
-    }
+    validated = read_json(run.final / "valid_ranks.json")
+    ranks = {"valid": {name: np.array(one) for name, one in validated.items()}, "test": own}
     scores = {split: own_scores(one) for split, one in ranks.items()}
     for split, rankings in others.items():
         ranks[split] |= {name: ranking.ranks for name, ranking in rankings.items()}
@@ -137,9 +133,10 @@ def _test(config: RecConfig, data: Interactions, run: Run, unused: list[str]) ->
         "evaluation": policy | {f"{split}_examples": len(one.examples) for split, one in evaluators.items()},
     }
 
-
+# %% ../../nbs/rec/job.ipynb #8ad280d8
 def train(config: RecConfig, stop: threading.Event | None = None) -> Run:
     "Run or resume the job in this process."
+    check_arguments(config)
     data = prepare(config)
     if config.sasrec:
         check_size(data)

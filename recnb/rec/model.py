@@ -25,7 +25,7 @@ from .templates import TAG
 
 CHUNK = 8192  # prompts tokenized at a time
 
-# %% ../../nbs/rec/model.ipynb #b8bb607d
+# %% ../../nbs/rec/model.ipynb #856c90e5
 @dataclass
 class RecModel:
     "Embeds users and items for inference, as unit vectors. In a job, each process embeds its share."
@@ -60,21 +60,14 @@ class RecModel:
     def _embed_users(
         self, histories: Sequence[Sequence[Event]], reasoning: bool, progress: Progress, task: str
     ) -> tuple[Tensor, list[str]]:
-        config, states, texts = (
-            self.prompter.config,
-            [torch.empty(0, self.lm.head.in_features, device=self.lm.device)],
-            [],
-        )
+        config, texts = self.prompter.config, []
+        states = [torch.empty(0, self.lm.head.in_features, device=self.lm.device)]
         for start in range(0, len(histories), CHUNK):
-            prompts, report = (
-                self.prompter.users(histories[start : start + CHUNK]),
-                _offset(progress, start, len(histories)),
-            )
+            prompts = self.prompter.users(histories[start : start + CHUNK])
+            report = _offset(progress, start, len(histories))
             if reasoning:
-                ending = self.prompter.ending
-                rollouts = greedy(
-                    self.lm, prompts, ending, config.token_budget, config.eval_batch_size, report, task, True
-                )
+                sizes = config.token_budget, config.eval_batch_size
+                rollouts = greedy(self.lm, prompts, self.prompter.ending, *sizes, report, task, with_states=True)
                 states += [rollout.state[None] for rollout in rollouts if rollout.state is not None]
                 texts += [self.lm.tokenizer.decode(rollout.completion).split(TAG)[0].strip() for rollout in rollouts]
             else:

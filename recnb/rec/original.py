@@ -51,17 +51,15 @@ def read_dataset_dir(folder: str | Path) -> Interactions:
         data.items.index = pd.Index(info.parent_asin.astype(str), name="item")
     return data
 
-# %% ../../nbs/rec/original.ipynb #d6a5ae0e
+# %% ../../nbs/rec/original.ipynb #6cabf2bf
 def _rows(data: Interactions, examples: np.ndarray, window: int) -> pa.Table:
     table, events = data.to_arrow(examples, window), data.past(examples, window)[1]
     renamed = {"item_id": "item_asin", "history_item_id": "item_asins"}
     columns = {renamed.get(name, name): table[name] for name in table.column_names}
     offsets = table["history_item_id"].combine_chunks().offsets
     for name, values in {"item_id": data.item + 1, "timestamp": (data.time * 1000).round().astype(np.int64)}.items():
-        columns[name], columns[f"history_{name}"] = (
-            values[examples],
-            pa.LargeListArray.from_arrays(offsets, values[events]),
-        )
+        columns[name] = values[examples]
+        columns[f"history_{name}"] = pa.LargeListArray.from_arrays(offsets, values[events])
     return pa.table(columns | {"interaction_id": examples})
 
 

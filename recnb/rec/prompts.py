@@ -39,7 +39,7 @@ def _words(text: str, count: int) -> str:
     "The first `count` words, and no more characters than those could need: some scripts have no spaces."
     return " ".join(text[: 20 * count].split()[:count])
 
-# %% ../../nbs/rec/prompts.ipynb #48e7bbf1
+# %% ../../nbs/rec/prompts.ipynb #4d67a3e7
 class Prompter:
     "Builds the prompts of a run. `positions` is the model's own limit on length, if it has one."
 
@@ -106,7 +106,7 @@ class Prompter:
         prompts = self._fit(shown, write, _shorter_item, self.item_limit, "max_item_tokens and the model")
         return [prompt + self.tag for prompt in prompts]
 
-
+# %% ../../nbs/rec/prompts.ipynb #7dcd5fd5
 def _shorter_item(item: dict[str, Any]) -> dict[str, Any] | None:
     field = "description" if item.get("description") else "title"
     return item | {field: item[field][: len(item[field]) * 3 // 4]} if item[field] else None

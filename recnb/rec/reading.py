@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['EVENT_COLUMNS', 'EXAMPLE_COLUMNS', 'ITEM_COLUMNS', 'read_interactions', 'events_of', 'clean', 'read_items']
 
-# %% ../../nbs/rec/reading.ipynb #90075c53
+# %% ../../nbs/rec/reading.ipynb #fb620b6d
 import html
 import re
 from collections import Counter
@@ -18,19 +18,8 @@ from ..core.errors import InputError, suggestion
 from ..core.tables import Columns, Table, read_table
 from ..core.times import seconds
 
-_ITEM_ID = [
-    "parent_asin",
-    "item_id",
-    "movie_id",
-    "product_id",
-    "book_id",
-    "asin",
-    "isbn",
-    "sku",
-    "item",
-    "product",
-    "movie",
-]
+_ITEM_ID = ["parent_asin", "item_id", "movie_id", "product_id", "book_id", "asin", "isbn", "sku"]
+_ITEM_ID += ["item", "product", "movie"]
 EVENT_COLUMNS = {
     "user": ["user_id", "reviewer_id", "customer_id", "user", "customer", "uid"],
     "item": _ITEM_ID,

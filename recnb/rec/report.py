@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['show_data', 'show_curves', 'show_results', 'show_diagnosis', 'examples']
 
-# %% ../../nbs/rec/report.ipynb #71837200
+# %% ../../nbs/rec/report.ipynb #bd0e8c4d
 from typing import Any
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from IPython.display import HTML, Markdown, display
@@ -18,7 +19,7 @@ from .config import RecConfig
 from .diagnosis import GROUPS, RECOMMENDER, breakdown, intervals
 from .events import Interactions
 
-# %% ../../nbs/rec/report.ipynb #439dc964
+# %% ../../nbs/rec/report.ipynb #467db823
 def show_data(data: Interactions, config: RecConfig) -> None:
     "Sizes, splits, what was dropped, and how events are spread over users and items."
     source = "your data" if config.interactions or config.dataset_dir or config.dataset_category else "a synthetic shop"
@@ -27,23 +28,18 @@ def show_data(data: Interactions, config: RecConfig) -> None:
     display(facts(sizes | {note: count for note, count in data.notes.items() if count}, "data"))
     counts, rows = data.training_counts(), []
     for name, examples in data.splits.items():
-        start, end = (
-            str(pd.Timestamp(when, unit="s"))[:10].replace("NaT", "") for when in np.sort(data.time[examples])[[0, -1]]
-        )
-        cold = int((counts[data.item[examples]] == 0).sum())
-        rows.append(
-            {"split": name, "examples": len(examples), "from": start, "to": end, "targets unseen in training": cold}
-        )
+        times, cold = pd.to_datetime(data.time[examples], unit="s").dropna(), counts[data.item[examples]] == 0
+        dates = {"from": f"{times.min():%Y-%m-%d}", "to": f"{times.max():%Y-%m-%d}"} if len(times) else {}
+        rows.append({"split": name, "examples": len(examples), **dates, "targets unseen in training": int(cold.sum())})
     display(table(rows))
     histograms({"events per user": np.bincount(data.user.codes), "training events per item": counts}, "how many")
 
-
+# %% ../../nbs/rec/report.ipynb #7e1cd960
 def show_curves(run: Run) -> None:
-    labels = {"contrastive_loss": "contrastive loss", "reward": "mean reward", "eval_ndcg@10": "validation NDCG@10"}
     levels = {name: scores["ndcg@10"] for name, scores in run.results["valid_baselines"].items()}
-    curves(run, labels, {"best baseline": max(levels.values())})
+    curves(run, ["contrastive_loss", "reward", "eval_ndcg@10"], {"best baseline": max(levels.values())})
 
-
+# %% ../../nbs/rec/report.ipynb #11c06fe1
 def _scores(heading: str, scores: dict[str, dict[str, float]]) -> HTML:
     def shown(name: str, value: float) -> tuple[str, Any]:
         return name.replace("model_", "model alone: ").replace("_", " "), value if name == "step" else f"{value:.3f}"
@@ -71,13 +67,25 @@ def show_results(run: Run) -> None:
     display(_scores("test", {RECOMMENDER: results["test"]} | results["baselines"]))
     show_plain_path(run)
 
+# %% ../../nbs/rec/report.ipynb #2e2906df
+def _plot_intervals(scores: pd.DataFrame) -> None:
+    scores = scores.sort_values("ndcg@10")
+    axes = plt.figure(figsize=(7, 0.9 + 0.28 * len(scores)), layout="constrained").add_subplot()
+    errors = scores[["low", "high"]].sub(scores["ndcg@10"], axis=0).abs().T
+    colours = ["C0" if name == RECOMMENDER else "lightgrey" for name in scores.index]
+    axes.barh(scores.index, scores["ndcg@10"], xerr=errors, color=colours, error_kw={"linewidth": 1, "capsize": 2})
+    axes.set_xlabel("test NDCG@10, with its 95% interval")
+    axes.spines[["top", "right"]].set_visible(False)
+    plt.show()
+
 
 def show_diagnosis(run: Run) -> None:
     "Test NDCG@10 with its intervals, and by group."
+    _plot_intervals(scores := intervals(run))
     rows = [
         {"test": name, "NDCG@10": "{:.3f} ({:.3f} to {:.3f})".format(*row[:3])}
         | {"the recommender's gain": "" if name == RECOMMENDER else "{:+.3f} ({:+.3f} to {:+.3f})".format(*row[3:])}
-        for name, *row in intervals(run).itertuples()
+        for name, *row in scores.itertuples()
     ]
     display(table(rows))
     for by in GROUPS:

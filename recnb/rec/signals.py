@@ -24,7 +24,7 @@ from .events import Event, Interactions
 
 DECAY, REACH = 0.7, 12  # events further back than `REACH` would weigh under 2%, and are left out
 
-# %% ../../nbs/rec/signals.ipynb #991a572c
+# %% ../../nbs/rec/signals.ipynb #7361042b
 @dataclass
 class Signals:
     "`pairs[a, b]` is how often item `b` followed item `a`, each time weighted by how closely."
@@ -91,8 +91,9 @@ class Signals:
 
         def text_similarity(part: slice) -> Tensor:
             (weights, users, events), (vectorizer, catalog) = weighted(part), self._words
-            means = csr_array((weights / np.bincount(users, weights)[users], (users, np.arange(len(events)))))
-            tastes = means.astype(np.float32) @ vectorizer.transform([event.title for event in events])
+            codes, titles = pd.factorize(pd.Series([event.title for event in events]))
+            means = csr_array((weights / np.bincount(users, weights)[users], (users, codes)))
+            tastes = means.astype(np.float32) @ vectorizer.transform(titles)
             return torch.from_numpy((tastes @ catalog).toarray()).float()
 
         def popularity(part: slice) -> Tensor:
