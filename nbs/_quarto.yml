@@ -4,11 +4,11 @@ project:
 
 format:
   html:
-    theme: cosmo
     toc: true
+    grid:
+      body-width: 1150px
     code-overflow: wrap
     html-math-method: mathml  # browsers draw it themselves, so the site loads nothing from elsewhere
-    mainfont: system-ui
 
 website:
   title: recnb

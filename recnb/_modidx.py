@@ -98,6 +98,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                      'recnb.core.hardware.resolve_dtype': ('core/hardware.html#resolve_dtype', 'recnb/core/hardware.py')},
             'recnb.core.launch': { 'recnb.core.launch.Monitor': ('core/launch.html#monitor', 'recnb/core/launch.py'),
                                    'recnb.core.launch.Monitor.__init__': ('core/launch.html#monitor.__init__', 'recnb/core/launch.py'),
+                                   'recnb.core.launch.Monitor._time_left': ('core/launch.html#monitor._time_left', 'recnb/core/launch.py'),
                                    'recnb.core.launch.Monitor.show': ('core/launch.html#monitor.show', 'recnb/core/launch.py'),
                                    'recnb.core.launch._follow': ('core/launch.html#_follow', 'recnb/core/launch.py'),
                                    'recnb.core.launch.launch': ('core/launch.html#launch', 'recnb/core/launch.py'),

@@ -1,14 +1,17 @@
-"""The project's own shape: the export, the direction of imports, the parameters page and the wheel."""
+"""The project's own shape: the export, the wheel, the direction of imports, and settings that all do something."""
 
 import ast
+import os
+import re
+import shlex
 import shutil
 import subprocess
 import sys
 import zipfile
 from pathlib import Path
+from pkgutil import resolve_name
 
 import pytest
-from parameters_page import page
 
 from recnb.lab.jobs import CONFIGS
 
@@ -35,13 +38,20 @@ def test_the_export_is_in_sync(root, copy):
     assert modules(copy / "recnb") == modules(root / "recnb"), "run `make export`"
 
 
-def test_the_wheel_holds_every_module_and_job(root, copy):
+def test_the_wheel_holds_everything_and_runs_a_job_elsewhere(root, copy, tmp_path_factory):
     shutil.copytree(root / "recnb", copy / "recnb")
     build = "from setuptools import build_meta; build_meta.build_wheel('dist')"
     subprocess.run([sys.executable, "-c", build], cwd=copy, check=True, capture_output=True)
     [wheel] = (copy / "dist").glob("*.whl")
     wanted = [*modules(root / "recnb"), *(f"notebooks/{job}.ipynb" for job in CONFIGS)]
     assert {f"recnb/{name}" for name in wanted} <= set(zipfile.ZipFile(wheel).namelist())
+
+    site, home = tmp_path_factory.mktemp("site"), tmp_path_factory.mktemp("home")
+    zipfile.ZipFile(wheel).extractall(site)
+    command = [Path(sys.executable).with_name("recnb"), *shlex.split("run train -p preset test -p run_name a/{b}")]
+    done = subprocess.run(command, cwd=home, env=os.environ | {"PYTHONPATH": str(site)}, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "") and "completed, with validation" in done.stdout
+    assert (home / "runs/a/{b}.ipynb").is_file() and (home / "runs/a/{b}/final").is_dir()
 
 
 def test_imports_go_one_way(root):
@@ -52,5 +62,16 @@ def test_imports_go_one_way(root):
         assert used <= LAYERS[path.parent.name] | {path.parent.name}, path
 
 
-def test_the_parameters_page_is_current(root):
-    assert (root / "docs/parameters.md").read_text("utf-8") == page(), "run `make export`"
+@pytest.mark.parametrize("job", ["train", "train_instruct", "train_locost"])
+def test_every_setting_is_read(root, job):
+    package = CONFIGS[job].split(".")[1]
+    source = "".join(text for name in {package, *LAYERS[package]} for text in modules(root / "recnb" / name).values())
+    read = set(re.findall(r"\b(?:config|job|self)\.(?=(\w+))", source))
+    read |= set(re.findall(r"\w+", " ".join(re.findall(r"getattr\(config, name\) for name in \((.*?)\)", source))))
+    assert resolve_name(CONFIGS[job]).model_fields.keys() - read <= {"preset"}  # which chooses the others
+
+
+def test_help_and_a_misspelt_parameter_wait_for_no_large_library():
+    code = "import sys; from recnb.lab.cli import main; print(main('run train -p sed 1'.split()), *sys.modules)"
+    status, *loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.split()
+    assert status == "2" and not {"torch", "pandas", "transformers", "papermill"} & set(loaded)

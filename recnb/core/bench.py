@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['clock', 'timed', 'peak_gib', 'isolated', 'run_notebook']
 
-# %% ../../nbs/core/bench.ipynb #feac2d72
+# %% ../../nbs/core/bench.ipynb #f6771755
 import gc
 import json
 import os
@@ -20,9 +20,9 @@ from typing import Any
 
 import torch
 
-from .worker import ENVIRONMENT
+from .worker import ALLOCATOR
 
-# %% ../../nbs/core/bench.ipynb #2fa2a163
+# %% ../../nbs/core/bench.ipynb #2a6c4e2b
 def clock() -> float:
     "The time once the GPU, if any, has caught up."
     if torch.cuda.is_available():
@@ -61,7 +61,7 @@ def isolated(measure: Callable[..., dict[str, Any]], *arguments: Any) -> dict[st
 
     job = cloudpickle.dumps(lambda: measure(*arguments) | {"peak_gib": peak_gib()})
     code = "import json, pickle, sys; print('\\n' + json.dumps(pickle.load(sys.stdin.buffer)()))"
-    done = subprocess.run([sys.executable, "-c", code], input=job, capture_output=True, env=ENVIRONMENT | os.environ)
+    done = subprocess.run([sys.executable, "-c", code], input=job, capture_output=True, env=ALLOCATOR | os.environ)
     if done.returncode > 0:
         raise RuntimeError(done.stderr.decode(errors="replace")[-3000:])
     return {"error": "killed, probably for memory"} if done.returncode else json.loads(done.stdout.splitlines()[-1])

@@ -25,7 +25,7 @@ from .errors import InputError
 from .runs import Run
 from .worker import ENVIRONMENT, first_error
 
-# %% ../../nbs/core/launch.ipynb #4f4879c0
+# %% ../../nbs/core/launch.ipynb #d1ae9843
 class Monitor:
     "Shows a run's status: a bar in the notebook, and for a terminal, a line for each quarter of a long task."
 
@@ -33,12 +33,21 @@ class Monitor:
         self.started = time.monotonic()
         self.printed = self.started
         self.seen: set[tuple[str, int]] = set()
+        self.first = "", 0, 0.0  # the current task, with how much was done when it was first seen, and when that was
         self.bar = display({"text/plain": "starting"}, raw=True, display_id=True) if get_ipython() else None
+
+    def _time_left(self, task: str, done: int, total: int) -> str:
+        if task != self.first[0] or done < self.first[1]:
+            self.first = task, done, time.monotonic()
+        since, elapsed = done - self.first[1], time.monotonic() - self.first[2]
+        minutes = round(elapsed / since * (total - done) / 60) if since > 1 else 0
+        return f", about {minutes:,} min left" if minutes else ""
 
     def show(self, status: dict[str, Any]) -> None:
         minutes, seconds = divmod(int(time.monotonic() - self.started), 60)
         task, done, total = status.get("task", status["state"]), status.get("done", 0), status.get("total", 0)
         text = f"{minutes}:{seconds:02} {task}" + (f", {done:,} of {total:,}" if total else "")
+        text += self._time_left(task, done, total)
         quarter = 4 * done // max(total, 1) if (task, 0) in self.seen else 0
         if (task, quarter) not in self.seen and (not quarter or time.monotonic() > self.printed + 30):
             self.seen.add((task, quarter))

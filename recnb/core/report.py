@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['table', 'facts', 'excerpt', 'show_plain_path', 'summary', 'panels', 'axis_label', 'thin', 'curves', 'histograms']
 
-# %% ../../nbs/core/report.ipynb #dbffa678
+# %% ../../nbs/core/report.ipynb #59cefadc
 from collections.abc import Mapping, Sequence
 from html import escape
+from itertools import cycle
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -84,7 +85,7 @@ def thin(points: pd.DataFrame, most: int = 300) -> pd.DataFrame:
     "At most `most` rows, each the mean of consecutive ones."
     return points.groupby(np.arange(len(points)) * most // max(len(points), most)).mean()
 
-# %% ../../nbs/core/report.ipynb #e9ab2324
+# %% ../../nbs/core/report.ipynb #5072d1b9
 def curves(run: Run, names: Sequence[str], baselines: Mapping[str, float] | None = None) -> None:
     "Plot each of `names` that was logged against the step, by stage. `baselines` are levels on the last panel."
     metrics = run.metrics
@@ -112,10 +113,11 @@ def curves(run: Run, names: Sequence[str], baselines: Mapping[str, float] | None
     plt.show()
 
 
-def histograms(values: Mapping[str, Any], counted: str) -> None:
-    "A histogram for each entry of `values`, whose name labels its axis."
-    for panel, (label, numbers) in zip(panels(len(values)), values.items(), strict=True):
+def histograms(values: Mapping[str, Any], *counted: str) -> None:
+    "A histogram for each entry of `values`, whose name labels its axis. `counted` names the things in all, or in each."
+    for panel, (label, numbers), things in zip(panels(len(values)), values.items(), cycle(counted)):
         width = 1 + int(np.max(numbers)) // 40
         panel.hist(numbers, bins=np.arange(0, np.max(numbers) + width + 1, width) - 0.5)
-        panel.set(xlabel=label, ylabel=counted)
+        panel.yaxis.set_major_locator(MaxNLocator(6, integer=True))
+        panel.set(xlabel=label, ylabel=things)
     plt.show()

@@ -29,7 +29,7 @@ def show_ranking(comparison: Comparison) -> None:
         rows.append(row)
     display(table(rows))
 
-# %% ../../nbs/lab/report.ipynb #ae2313ce
+# %% ../../nbs/lab/report.ipynb #226ae666
 def show_curves(comparison: Comparison, most: int = 10) -> None:
     "Training and validation curves, in a colour for each of the best groups."
     best = [(settings, [run.metrics for run in members]) for settings, members in comparison.groups[:most]]
@@ -46,6 +46,8 @@ def show_curves(comparison: Comparison, most: int = 10) -> None:
                 [line] = panel.plot(points.step, points[name], **style)
                 legend[f"{index + 1}. {excerpt(label, 110)}".replace("$", r"\$")] = line
         panel.set(xlabel="step", ylabel=axis_label(name))
+    if names[-1] != "eval_loss":  # a score is drawn from zero, as in a run's own report
+        axes[-1].set_ylim(0, 1.1 * axes[-1].get_ylim()[1])
     axes[0].figure.legend(legend.values(), legend, loc="outside lower left", frameon=False)
     plt.show()
 

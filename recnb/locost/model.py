@@ -32,7 +32,7 @@ from .encoder import Encoder, Mixer, StateSpace
 # Later releases of transformers 5 renamed this field and argument.
 _CACHE = "cache" if "cache" in {field.name for field in fields(Seq2SeqLMOutput)} else "past_key_values"
 
-# %% ../../nbs/locost/model.ipynb #0f833b42
+# %% ../../nbs/locost/model.ipynb #7b7b65b5
 class LOCOSTForConditionalGeneration(PreTrainedModel, GenerationMixin):
     "A state-space encoder and a T5 decoder. One embedding serves both, and the output too if it is tied."
 
@@ -137,6 +137,7 @@ class LOCOSTForConditionalGeneration(PreTrainedModel, GenerationMixin):
         else:
             memory = self.encode(tokens, tokens != self.config.pad_token_id if mask is None else mask, progress)
         stand_in = BaseModelOutput(last_hidden_state=memory.states[:, :1])
+        options["attention_mask"] = torch.ones_like(memory.states[:, :1, 0], dtype=torch.long)
         return super().generate(None, *args, encoder_outputs=stand_in, memory=memory, **options)
 
 

@@ -19,7 +19,7 @@ from .config import RecConfig
 from .diagnosis import GROUPS, RECOMMENDER, breakdown, intervals
 from .events import Interactions
 
-# %% ../../nbs/rec/report.ipynb #467db823
+# %% ../../nbs/rec/report.ipynb #72258f2d
 def show_data(data: Interactions, config: RecConfig) -> None:
     "Sizes, splits, what was dropped, and how events are spread over users and items."
     source = "your data" if config.interactions or config.dataset_dir or config.dataset_category else "a synthetic shop"
@@ -32,17 +32,19 @@ def show_data(data: Interactions, config: RecConfig) -> None:
         dates = {"from": f"{times.min():%Y-%m-%d}", "to": f"{times.max():%Y-%m-%d}"} if len(times) else {}
         rows.append({"split": name, "examples": len(examples), **dates, "targets unseen in training": int(cold.sum())})
     display(table(rows))
-    histograms({"events per user": np.bincount(data.user.codes), "training events per item": counts}, "how many")
+    histograms({"events per user": np.bincount(data.user.codes), "training events per item": counts}, "users", "items")
 
 # %% ../../nbs/rec/report.ipynb #7e1cd960
 def show_curves(run: Run) -> None:
     levels = {name: scores["ndcg@10"] for name, scores in run.results["valid_baselines"].items()}
     curves(run, ["contrastive_loss", "reward", "eval_ndcg@10"], {"best baseline": max(levels.values())})
 
-# %% ../../nbs/rec/report.ipynb #11c06fe1
+# %% ../../nbs/rec/report.ipynb #9dcc63fe
 def _scores(heading: str, scores: dict[str, dict[str, float]]) -> HTML:
     def shown(name: str, value: float) -> tuple[str, Any]:
-        return name.replace("model_", "model alone: ").replace("_", " "), value if name == "step" else f"{value:.3f}"
+        return name.replace("model_", "model alone: ").replace("_", " "), value if isinstance(
+            value, int
+        ) else f"{value:.3f}"
 
     return table([{heading: row, **dict(map(shown, one, one.values()))} for row, one in scores.items()])
 
@@ -67,7 +69,7 @@ def show_results(run: Run) -> None:
     display(_scores("test", {RECOMMENDER: results["test"]} | results["baselines"]))
     show_plain_path(run)
 
-# %% ../../nbs/rec/report.ipynb #2e2906df
+# %% ../../nbs/rec/report.ipynb #8d53d6a5
 def _plot_intervals(scores: pd.DataFrame) -> None:
     scores = scores.sort_values("ndcg@10")
     axes = plt.figure(figsize=(7, 0.9 + 0.28 * len(scores)), layout="constrained").add_subplot()
@@ -89,7 +91,7 @@ def show_diagnosis(run: Run) -> None:
     ]
     display(table(rows))
     for by in GROUPS:
-        display(table(breakdown(run, by).round(3).reset_index().to_dict("records")))
+        display(_scores(by, breakdown(run, by).to_dict("index")))
 
 
 def examples(run: Run) -> HTML:

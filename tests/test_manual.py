@@ -1,0 +1,52 @@
+"""The manual says what is so: its links lead somewhere, and its commands and imports are ones that we take."""
+
+import ast
+import json
+import re
+import shlex
+from pkgutil import resolve_name
+
+import pytest
+from links import broken
+from parameters_page import page
+
+from recnb.lab.jobs import CONFIGS, job_config
+
+
+@pytest.fixture
+def pages(root):
+    return [root / "README.md", root / "CHANGELOG.md", root / "runs/README.md", *root.glob("docs/*.md")]
+
+
+def blocks(pages, language):
+    return [block for path in pages for block in re.findall(rf"```(?:{language})\n(.*?)```", path.read_text(), re.S)]
+
+
+def test_no_link_is_broken(root, pages):
+    assert not list(broken([*pages, *root.glob("nbs/*.ipynb"), *root.glob("nbs/*/*.ipynb")]))
+
+
+def test_the_parameters_page_is_current(root):
+    assert (root / "docs/parameters.md").read_text("utf-8") == page(), "run `make export`"
+
+
+def test_every_job_command_has_valid_parameters(pages):
+    pattern = rf"(?:papermill nbs/|recnb (?:run|sweep) )({'|'.join(CONFIGS)})\b(.*)"
+    commands = re.findall(pattern, "".join(blocks(pages, "sh|bash")).replace("\\\n", ""))
+    assert len(commands) > 15
+    for job, rest in commands:
+        words = shlex.split(rest, comments=True)
+        job_config(job, {words[at + 1]: words[at + 2] for at, word in enumerate(words) if word in ("-p", "-g")})
+
+
+def test_every_import_exists(pages):
+    imports = [node for node in ast.parse("".join(blocks(pages, "python"))).body if isinstance(node, ast.ImportFrom)]
+    assert imports and all(resolve_name(f"{node.module}:{one.name}") for node in imports for one in node.names)
+
+
+@pytest.mark.parametrize("job", CONFIGS)
+def test_each_job_has_a_small_executed_example(root, job):
+    text = (root / f"runs/example-{job}.ipynb").read_text("utf-8")
+    outputs = [output for cell in json.loads(text)["cells"] for output in cell.get("outputs", [])]
+    assert any("image/png" in output.get("data", {}) for output in outputs) and len(text) < 250_000
+    assert not [output for output in outputs if output["output_type"] == "error" or output.get("name") == "stderr"]
