@@ -151,7 +151,7 @@ def _read_delimited(path: Path, columns: Columns, headerless: Sequence[str], eno
             )
     return Table(rows.set_axis(rows.index + above + 2), str(path))
 
-# %% ../../nbs/core/tables.ipynb #cc00ead0
+# %% ../../nbs/core/tables.ipynb #58d24d08
 def _records(numbered: dict[int, Any], table: Table, columns: Columns) -> pd.DataFrame:
     "Records as rows. A field that will not be read may be most of a file's size, so it keeps its name alone."
     for number, record in numbered.items():
@@ -164,12 +164,12 @@ def _records(numbered: dict[int, Any], table: Table, columns: Columns) -> pd.Dat
 
 
 def _read_json(path: Path, lines: bool, columns: Columns) -> Table:
-    "One JSON value a line, or with `lines` false, possibly one array or object for the whole file."
+    "One JSON value a line, or one array for the whole file, or with `lines` false, one object."
     table, decoder, parts, number = Table(pd.DataFrame(), str(path), "line"), json.JSONDecoder(), [], 1
     try:
         with open_text(path) as file:
-            if not lines:
-                text = file.read().rstrip()
+            if (start := file.read(1)) == "[" or not lines:
+                text = (start + file.read()).rstrip()
                 whole, end = decoder.raw_decode(text, len(text) - len(text.lstrip())) if text else ([], 0)
                 if end == len(text):
                     table.unit = "record"
@@ -177,7 +177,7 @@ def _read_json(path: Path, lines: bool, columns: Columns) -> Table:
                         dict(enumerate(whole if isinstance(whole, list) else [whole], 1)), table, columns
                     )
                     return table
-                file.seek(0)
+            file.seek(0)
             numbers = count(1)
             while some := file.readlines(2**22):
                 numbered = {}
