@@ -1,6 +1,7 @@
 """The project's own shape: the export, the wheel, the direction of imports, and settings that all do something."""
 
 import ast
+import json
 import os
 import re
 import shlex
@@ -71,7 +72,21 @@ def test_every_setting_is_read(root, job):
     assert resolve_name(CONFIGS[job]).model_fields.keys() - read <= {"preset"}  # which chooses the others
 
 
-def test_help_and_a_misspelt_parameter_wait_for_no_large_library():
-    code = "import sys; from recnb.lab.cli import main; print(main('run train -p sed 1'.split()), *sys.modules)"
-    status, *loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.split()
-    assert status == "2" and not {"torch", "pandas", "transformers", "papermill"} & set(loaded)
+def loaded_by(code):
+    done = subprocess.run(
+        [sys.executable, "-c", f"{code}\nimport sys; print(*sys.modules)"], capture_output=True, text=True
+    )
+    assert not done.returncode, done.stderr
+    return set(done.stdout.split())
+
+
+@pytest.mark.parametrize("mistake", ["sed 1", "seed x -p interactions ratings.csv"])
+def test_a_refused_command_waits_for_no_large_library(mistake):
+    loaded = loaded_by(f"from recnb.lab.cli import main; assert main('run train -p {mistake}'.split()) == 2")
+    assert not {"torch", "pandas", "papermill"} & loaded
+
+
+def test_a_job_notebook_checks_its_parameters_before_torch_is_loaded(root):
+    cells = [json.loads((root / f"nbs/{job}.ipynb").read_text("utf-8"))["cells"][1] for job in CONFIGS]
+    loaded = loaded_by("\n".join("".join(cell["source"]) for cell in cells))
+    assert "recnb.rec.report" in loaded and "torch" not in loaded

@@ -44,7 +44,7 @@ def _sharding(given: dict[str, Any]) -> dict[str, Any]:
         return {"fsdp_config": contents("fsdp_config") | {"version": 2, "reshard_after_forward": False}}
     return {}
 
-# %% ../../nbs/core/arguments.ipynb #bfa16fd3
+# %% ../../nbs/core/arguments.ipynb #328438f1
 def training_arguments(config: JobConfig, steps: int) -> TrainingArguments:
     "The Trainer's arguments. `trainer_args` may set any that a job's own settings do not decide."
     has_8bit = hardware.device() == "cuda" and importlib.util.find_spec("bitsandbytes")
@@ -74,7 +74,11 @@ def training_arguments(config: JobConfig, steps: int) -> TrainingArguments:
     if config.report_to != "none" and not importlib.util.find_spec(config.report_to):
         raise InputError(f"report_to is {config.report_to}, which is not installed: pip install {config.report_to}")
     defaults = {"disable_tqdm": True, "logging_nan_inf_filter": False}
-    return TrainingArguments(**defaults | ours | config.trainer_args | _sharding(config.trainer_args))
+    values = defaults | ours | config.trainer_args | _sharding(config.trainer_args)
+    try:
+        return TrainingArguments(**values)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The Trainer refuses optim or trainer_args: {error}") from None
 
 
 def check_arguments(config: JobConfig) -> None:

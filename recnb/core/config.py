@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ['Mapping', 'Location', 'Config', 'setting', 'default_output_dir', 'Settings', 'JobConfig']
 
-# %% ../../nbs/core/config.ipynb #7cbb9162
+# %% ../../nbs/core/config.ipynb #7a57c768
 import hashlib
 import json
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
@@ -102,7 +103,7 @@ class Settings(BaseModel):
     save_total_limit: int = setting(2, "Recent checkpoints to keep, besides the best; 0 keeps all.", ge=0)
     cleanup_previous_checkpoints: bool = setting(False, "Keep only the newest checkpoint and the best.")
 
-# %% ../../nbs/core/config.ipynb #0300fe78
+# %% ../../nbs/core/config.ipynb #f5546f97
 class JobConfig(Settings):
     "Settings resolved against a job's presets. A subclass adds its fields and fills in the class variables."
 
@@ -125,16 +126,18 @@ class JobConfig(Settings):
                 raise InputError(f"Unknown parameter {name!r}.{suggestion(name, fields)}")
         given = {k: os.fspath(v) if isinstance(v, Path) else v for k, v in settings.items() if v is not None}
         try:
-            super().__init__(**self._resolve(given))
+            # A first try asks nothing of the hardware, so that a mistake does not wait for torch.
+            super().__init__(**self._resolve({"dtype": "float32"} | given, lambda: "cpu"))
+            super().__init__(**self._resolve(given, hardware.device))
         except ValidationError as error:
             raise InputError("; ".join(map(_explain, error.errors()))) from None
 
     @classmethod
-    def _resolve(cls, given: dict[str, Any]) -> dict[str, Any]:
+    def _resolve(cls, given: dict[str, Any], device: Callable[[], str]) -> dict[str, Any]:
         preset = given.get("preset", "auto")
         if preset == "auto":
             has_data = any(given.get(name) for name in cls.data_fields + cls.implies_data)
-            preset = "demo" if not has_data else "gpu" if hardware.device() == "cuda" else "cpu"
+            preset = "demo" if not has_data else "gpu" if device() == "cuda" else "cpu"
         by_epochs = {"max_steps": -1} if "num_train_epochs" in given else {}
         defaults = cls.preset_values(str(preset), given)
         values: dict[str, Any] = defaults | by_epochs | given | {"preset": preset}

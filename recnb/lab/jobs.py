@@ -61,17 +61,18 @@ def _execute(job: str, output: Path, parameters: dict[str, Any]) -> None:
         options = {"progress_bar": False, "stdout_file": sys.stdout, "config": sockets}
         papermill.execute_notebook(notebook(job), template, parameters, **options)
 
-# %% ../../nbs/lab/jobs.ipynb #b091313c
+# %% ../../nbs/lab/jobs.ipynb #1a612d66
 def run_job(job: str, parameters: dict[str, Any]) -> Path:
     "Run, resume or redraw `job`, and return its executed notebook."
-    folder = job_config(job, parameters).folder
+    config = job_config(job, parameters)
     from papermill import PapermillExecutionError
 
+    folder, resolved = config.folder, config.model_dump(include={"preset", "dtype"})  # these spare the kernel torch
     report = folder.with_name(folder.name + (f".node{processes.node()}" if processes.node() else "") + ".ipynb")
     report.parent.mkdir(parents=True, exist_ok=True)
     output = report.with_name(f"partial-{report.name}") if report.exists() else report
     try:
-        _execute(job, output, {"run_name": folder.name} | parameters)
+        _execute(job, output, {"run_name": folder.name} | parameters | resolved)
     except KeyboardInterrupt:
         _wait_for_save(folder)
         raise Interrupted("Stopped. Run the same command to resume.") from None

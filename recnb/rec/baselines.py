@@ -5,12 +5,13 @@
 # %% auto #0
 __all__ = ['baselines']
 
-# %% ../../nbs/rec/baselines.ipynb #a2d6b5e9
+# %% ../../nbs/rec/baselines.ipynb #20ce0a6e
 from ..core import processes
 from ..core.runs import Progress, no_progress
 from .blend import blended, tune
 from .config import RecConfig
-from .evaluate import Evaluator, Ranking
+from .evaluate import Evaluator
+from .metrics import Ranking
 from .sasrec import train_sasrec
 from .signals import REACH, Signals
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['load_model', 'train']
 
-# %% ../../nbs/rec/job.ipynb #347054fa
+# %% ../../nbs/rec/job.ipynb #14bee2d1
 import gc
 import threading
 from pathlib import Path
@@ -25,10 +25,10 @@ from ..lm.engine import wants_vllm
 from ..lm.loading import load_config, load_for_training, load_tokenizer, max_positions
 from ..lm.model import LanguageModel
 from .baselines import baselines
-from .blend import blended
+from .blend import blended, judge
 from .config import RecConfig
 from .data import prepare
-from .diagnosis import RECOMMENDER, judge, own_scores, save_ranks
+from .diagnosis import RECOMMENDER, own_scores, save_ranks
 from .evaluate import Evaluator, Scorer, top_items
 from .events import Interactions
 from .model import RecModel
@@ -90,7 +90,7 @@ def _fit(config: RecConfig, data: Interactions, run: Run) -> tuple[dict[str, Any
     }
     return results, unused
 
-# %% ../../nbs/rec/job.ipynb #c3393362
+# %% ../../nbs/rec/job.ipynb #3b2cf158
 def _examples(test: Evaluator, scorer: Scorer, ranks: np.ndarray, reasonings: list[str], window: int) -> list[dict]:
     data, examples = test.data, []
     for row in _shown(test):
@@ -122,7 +122,7 @@ def _test(config: RecConfig, data: Interactions, run: Run, unused: list[str]) ->
     scores = {split: own_scores(one) for split, one in ranks.items()}
     for split, rankings in others.items():
         ranks[split] |= {name: ranking.ranks for name, ranking in rankings.items()}
-    save_ranks(run, evaluators, ranks)
+    save_ranks(run, data, {split: one.examples for split, one in evaluators.items()}, ranks)
     policy = {"candidates": len(data.items), "masked_history": config.mask_history, "ties": "against the target"}
     return {
         **save_scores(run, scores, "ndcg@10", digest(*(one.identity() for one in evaluators.values()))),

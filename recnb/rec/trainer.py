@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['rec_schedule', 'RecPOTrainer']
 
-# %% ../../nbs/rec/trainer.ipynb #a884ed93
+# %% ../../nbs/rec/trainer.ipynb #6631a525
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -26,10 +26,9 @@ from ..lm.policy import Policy
 from ..lm.samplers import Sampler, drawn_after
 from ..lm.sampling import Rollout
 from . import recpo
-from .blend import MODEL, tune
+from .blend import MODEL, judge, tune
 from .collators import RecBatch, RecCollator
 from .config import RecConfig
-from .diagnosis import judge
 from .evaluate import Evaluator, masked_window
 from .events import Interactions
 from .model import RecModel
