@@ -1,7 +1,7 @@
 PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: setup demo lab export site test
+.PHONY: setup demo lab export site examples test
 
 setup: .venv/installed
 
@@ -26,6 +26,12 @@ site: setup
 	@command -v quarto >/dev/null || { echo "The site needs Quarto: conda install -c conda-forge quarto"; exit 1; }
 	.venv/bin/nbdev-docs
 	.venv/bin/python tests/links.py _docs
+
+examples: setup
+	for job in train train_instruct train_locost; do .venv/bin/recnb run $$job -p run_name example-$$job || exit; done
+	.venv/bin/recnb sweep train -p preset test -p run_name rates -g learning_rate 1e-3 1e-4 --seeds 1 2
+	.venv/bin/recnb run compare -p run_name example-compare -p runs "rates-*"
+	for report in runs/example-*.ipynb; do .venv/bin/nbdev-clean --fname $$report; done
 
 test: setup
 	.venv/bin/ruff check

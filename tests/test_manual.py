@@ -49,4 +49,5 @@ def test_each_job_has_a_small_executed_example(root, job):
     text = (root / f"runs/example-{job}.ipynb").read_text("utf-8")
     outputs = [output for cell in json.loads(text)["cells"] for output in cell.get("outputs", [])]
     assert any("image/png" in output.get("data", {}) for output in outputs) and len(text) < 250_000
+    assert "output_path" not in text  # papermill's record of where it ran
     assert not [output for output in outputs if output["output_type"] == "error" or output.get("name") == "stderr"]
