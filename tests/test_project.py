@@ -47,10 +47,11 @@ def test_the_wheel_holds_everything_and_runs_a_job_elsewhere(root, copy, tmp_pat
     wanted = [*modules(root / "recnb"), *(f"notebooks/{job}.ipynb" for job in CONFIGS)]
     assert {f"recnb/{name}" for name in wanted} <= set(zipfile.ZipFile(wheel).namelist())
 
-    site, home = tmp_path_factory.mktemp("site"), tmp_path_factory.mktemp("home")
+    site, home, scratch = map(tmp_path_factory.mktemp, ("site", "home", "long" * 30))
     zipfile.ZipFile(wheel).extractall(site)
+    environment = os.environ | {"PYTHONPATH": str(site), "TMPDIR": str(scratch)}
     command = [Path(sys.executable).with_name("recnb"), *shlex.split("run train -p preset test -p run_name a/{b}")]
-    done = subprocess.run(command, cwd=home, env=os.environ | {"PYTHONPATH": str(site)}, capture_output=True, text=True)
+    done = subprocess.run(command, cwd=home, env=environment, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "") and "completed, with validation" in done.stdout
     assert (home / "runs/a/{b}.ipynb").is_file() and (home / "runs/a/{b}/final").is_dir()
 

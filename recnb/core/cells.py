@@ -74,26 +74,29 @@ def numbers(table: Table, column: str, strict: bool = True) -> pd.Series:
         table.refuse(~plain & ~gap, column, "is not a plain number")
     return pointed.where(plain).astype("float64[pyarrow]").astype(float)
 
-# %% ../../nbs/core/cells.ipynb #5654e2ab
-_ENTRY = re.compile(r"""'[^'\\]*(?:\\.[^'\\]*)*'|"[^"\\]*(?:\\.[^"\\]*)*"|[^\s,;\[\]()]+""")
+# %% ../../nbs/core/cells.ipynb #ca356e64
+_ENTRY = re.compile(r"""'[^'\\]*(?:\\.[^'\\]*)*'|"[^"\\]*(?:\\.[^"\\]*)*"|[^\s,;\[\](){}]+""")
+_WRAPPER = re.compile(r"\b(np\.\w+|Timestamp)\(")  # as numpy and pandas write their values
 
 
 def _unquoted(entry: str) -> str:
     if entry[0] not in "'\"":
-        return "" if entry == "None" else entry
+        return "" if entry in ("None", "NULL") else entry
     return entry[1:-1] if "\\" not in entry and entry[0] == entry[1:][-1:] else ast.literal_eval(entry)
 
 
 def _entries(cell: Any) -> Any:
+    if isinstance(cell, np.ndarray):  # `tolist` would turn a float32 2.7 into 2.700000048, and a date into a number
+        return cell.tolist() if cell.dtype.kind in "iuO" or cell.dtype == float else list(map(_text, cell))
     if is_list(cell):
-        return cell.tolist() if isinstance(cell, np.ndarray) else cell
+        return cell
     text = _text(cell)
-    if not text.startswith(("[", "(")):
+    if not text.startswith(("[", "(", "{")):
         return text.split("|") if "|" in text else re.findall(r"[^\s,;]+", text)
-    if not text.startswith("['"):
+    if not text.startswith(("['", "{")):
         with suppress(ValueError):
             return json.loads(text)
-    found = _ENTRY.findall(re.sub(r"\bnp\.\w+\(", "(", text) if "np." in text else text)
+    found = _ENTRY.findall(_WRAPPER.sub("(", text) if "(" in text else text)
     if "..." in found:
         raise ValueError("it was cut short with ... when it was saved")
     return list(map(_unquoted, found))

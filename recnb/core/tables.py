@@ -31,7 +31,7 @@ MAX_GIB = 16
 # Our name for a column -> the names it may have in a file, best first; if none, just ours.
 Columns = Mapping[str, Sequence[str]]
 
-# %% ../../nbs/core/tables.ipynb #01e939fe
+# %% ../../nbs/core/tables.ipynb #6668638a
 @dataclass
 class Table:
     "Rows under our column names. The index of `rows` is each row's number in the source, counted in `unit`s."
@@ -56,7 +56,8 @@ class Table:
         "Raise for the first row where `bad` holds, if there is one."
         if bad.any():
             place = int(bad.argmax())
-            raise self.error(bad.index[place], f"{column} {str(self.rows[column].iloc[place])[:80]!r} {problem}")
+            value = self.rows[column].iloc[place : place + 1].dropna().tolist()
+            raise self.error(bad.index[place], f"{column} {str(value[0] if value else '')[:80]!r} {problem}")
 
 # %% ../../nbs/core/tables.ipynb #4ce05ee1
 @lru_cache(maxsize=4096)
@@ -151,7 +152,7 @@ def _read_delimited(path: Path, columns: Columns, headerless: Sequence[str], eno
             )
     return Table(rows.set_axis(rows.index + above + 2), str(path))
 
-# %% ../../nbs/core/tables.ipynb #58d24d08
+# %% ../../nbs/core/tables.ipynb #f6358dfb
 def _records(numbered: dict[int, Any], table: Table, columns: Columns) -> pd.DataFrame:
     "Records as rows. A field that will not be read may be most of a file's size, so it keeps its name alone."
     for number, record in numbered.items():
@@ -168,7 +169,7 @@ def _read_json(path: Path, lines: bool, columns: Columns) -> Table:
     table, decoder, parts, number = Table(pd.DataFrame(), str(path), "line"), json.JSONDecoder(), [], 1
     try:
         with open_text(path) as file:
-            if (start := file.read(1)) == "[" or not lines:
+            if (start := file.read(100)).lstrip().startswith("[") or not lines:
                 text = (start + file.read()).rstrip()
                 whole, end = decoder.raw_decode(text, len(text) - len(text.lstrip())) if text else ([], 0)
                 if end == len(text):
@@ -189,10 +190,12 @@ def _read_json(path: Path, lines: bool, columns: Columns) -> Table:
         raise table.error(number + error.lineno - 1, f"broken JSON ({error.msg})") from None
     return replace(table, rows=pd.concat(parts)) if parts else table
 
-# %% ../../nbs/core/tables.ipynb #fabe621e
+# %% ../../nbs/core/tables.ipynb #5ec78d55
 def _read(source: Any, columns: Columns, headerless: Sequence[str], enough: int, name: str) -> Table:
     if not isinstance(source, str | Path):
         rows = source if isinstance(source, pd.DataFrame) else source.to_pandas()
+        named = [level for level in rows.index.names if level is not None and level not in rows]
+        rows = rows.reset_index(named) if named else rows
         return Table(rows.set_axis(range(1, len(rows) + 1)), name)
     path = Path(source).expanduser()
     if not path.is_file():

@@ -38,15 +38,26 @@ def _day_and_clock(text: pd.Series) -> tuple[pd.Series, np.ndarray]:
     hour = np.where((half == "") | (hour > 12), hour, hour % 12 + 12 * (half == "pm"))
     return day.where(day.notna(), text), 3600 * hour + 60 * minute + second
 
-# %% ../../nbs/core/times.ipynb #69ac56da
-def _day_first(days: pd.Series) -> tuple[np.ndarray, np.ndarray]:
-    "Which of these distinct days are written day first, and which cannot be told."
-    pattern = r"^(?:[^\W\d]+,? )?(\d{1,2})[./-] ?(\d{1,2})[./-] ?(\d{2,4})"
-    first, second, third = days.str.extract(pattern).astype(float).to_numpy().T
-    numeric, by_day, by_month = ~np.isnan(first), (first > 12).any(), (second > 12).any()
-    if by_day and (third[numeric] <= 31).all() and len(set(third[numeric])) > len(set(first[numeric])):
-        return numeric, numeric
-    return numeric & by_day, numeric & (first != second) & (by_day == by_month)
+# %% ../../nbs/core/times.ipynb #bdd1c669
+_PARTS = r"^\D*(\d{1,2})\W+(\d{1,2}|[^\W\d]+)\W+(\d{2,4})(?!\d)"
+_PLAIN = r"(?i)^\D*\d{4}|^\D*\d+\W\d{4}$|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+
+
+def _order(days: pd.Series) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    "Which of these distinct texts are dates, which have the day first, and which cannot be told."
+    bare = days.str.replace(r"\d+:\d\d(:\d\d([.,]\d+)?)?( ?[+-]\d\d:?\d\d)?", "", regex=True)
+    parts = bare.str.extract(_PARTS)
+    first, second, third = (pd.to_numeric(parts[place], errors="coerce").to_numpy(float) for place in range(3))
+    found, numeric = ~np.isnan(first), ~np.isnan(second)
+    is_date = found | (bare.str.contains(_PLAIN) & bare.str.contains(r"\d{4}|\d\W+\d\d")).to_numpy()
+    by_day, by_month = (first[numeric] > 12).any(), (second > 12).any()
+    firsts, *others = parts.nunique()
+    if (first > 31).any() or not (by_month or (third > 31).any() or firsts > max(others)):
+        return is_date, found, found
+    return is_date, found & (by_day | ~numeric), numeric & (first != second) & (by_day == by_month)
+
+# %% ../../nbs/core/times.ipynb #94d3670f
+_UNCLEAR = "could have its day, month and year in another order. Write YYYY-MM-DD, or set time_format, as in %d/%m/%Y"
 
 
 def _dates(table: Table, column: str, text: pd.Series) -> np.ndarray:
@@ -56,20 +67,20 @@ def _dates(table: Table, column: str, text: pd.Series) -> np.ndarray:
     day, clock = _day_and_clock(text[rest])
     codes, distinct = pd.factorize(day)
     days, starts, doubted = pd.Series(distinct), np.full(len(distinct), np.nan), rest.copy()
-    day_first, unclear = _day_first(days)
+    is_date, day_first, unclear = _order(days)
     doubted[rest] = unclear[codes]
-    problem = (
-        "could have its day, month and year in another order. Write YYYY-MM-DD, or set time_format, as in %d/%m/%Y"
-    )
-    table.refuse(pd.Series(doubted, text.index), column, problem)
-    is_date = days.str.contains(r"\d{4}|\d+\W+\w+\W+\d\d") & ~days.str.match(r"\d+:[\d:.]+ ?\w*$")
+    table.refuse(pd.Series(doubted, text.index), column, _UNCLEAR)
     for order in (False, True):
-        chosen = is_date.to_numpy() & (day_first == order)
+        chosen = is_date & (day_first == order)
         starts[chosen] = _parsed(days[chosen], format="mixed", dayfirst=order)
     values[rest] = starts[codes] + clock
     return values
 
-# %% ../../nbs/core/times.ipynb #07bbd425
+# %% ../../nbs/core/times.ipynb #60a87dde
+# As 25032023 or 032523, perhaps less the leading zero.
+_RUN_TOGETHER = r"((0?[1-9]|[12]\d|3[01])(0[1-9]|1[0-2])|(0?[1-9]|1[0-2])(1[3-9]|2\d|3[01]))(19|20)?\d\d"
+
+
 def epoch_seconds(values: Any) -> Any:
     "Seconds from a number or numbers of seconds, milliseconds, microseconds or nanoseconds."
     return values / 1000.0 ** sum(abs(values) >= limit for limit in (1e11, 1e14, 1e17))
@@ -79,6 +90,9 @@ def _from_text(table: Table, column: str, time_format: str) -> np.ndarray:
     text = ids(table, column)
     if not time_format and text.str.fullmatch(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d{4}|\d{6})?").all():
         time_format = "%Y%m%d%H%M%S"[: len(text.iloc[0]) - 2]
+    if text.str.fullmatch(_RUN_TOGETHER).all() and (digits := text.str.len().max()) > 5:  # five are day numbers
+        table.refuse((text != "") & (not time_format), column, _UNCLEAR)
+        text = text.str.zfill(digits + digits % 2)
     if time_format:
         try:
             return _parsed(text, format=time_format)
@@ -95,7 +109,7 @@ def _from_text(table: Table, column: str, time_format: str) -> np.ndarray:
 def seconds(table: Table, column: str, time_format: str = "") -> pd.Series:
     "A column of dates or epoch times as seconds since 1970."
     cells = table.rows[column]
-    if pd.api.types.is_datetime64_any_dtype(cells):
+    if isinstance(cells.array, pd.arrays.DatetimeArray):
         values = _parsed(cells if cells.dt.nanosecond.any() else cells.dt.as_unit("us"))
     else:
         values = _from_text(table, column, time_format)

@@ -39,7 +39,7 @@ def job_config(job: str, parameters: dict[str, Any]) -> Any:
         raise InputError(f"There is no job {job!r}; there are {', '.join(CONFIGS)}.{suggestion(job, CONFIGS)}")
     return resolve_name(CONFIGS[job])(**parameters)
 
-# %% ../../nbs/lab/jobs.ipynb #883b6147
+# %% ../../nbs/lab/jobs.ipynb #0e8ce480
 def _wait_for_save(folder: Path) -> None:
     from recnb.core.runs import Run
 
@@ -55,7 +55,8 @@ def _execute(job: str, output: Path, parameters: dict[str, Any]) -> None:
 
     logging.getLogger("papermill").setLevel(logging.ERROR)  # it calls any parameter unknown that the cell does not list
     template = str(output).replace("{", "{{").replace("}", "}}")
-    with tempfile.TemporaryDirectory() as private:
+    short = "/tmp" if len(tempfile.gettempdir()) > 60 else None  # a socket's path has about 100 bytes at most
+    with tempfile.TemporaryDirectory(dir=short) as private:
         # By default a kernel's output goes to a port on which any user of the machine can listen.
         sockets = Config(KernelManager={"transport": "ipc", "ip": f"{private}/k"})
         options = {"progress_bar": False, "stdout_file": sys.stdout, "config": sockets}
