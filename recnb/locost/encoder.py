@@ -60,7 +60,13 @@ class Mixer(nn.Module):
         self.k_proj = nn.Linear(config.d_model, config.d_model)
         self.output_linear = nn.Linear(config.d_model, config.d_model)
 
-# %% ../../nbs/locost/encoder.ipynb #f4acec86
+# %% ../../nbs/locost/encoder.ipynb #167d92a3
+def _feed_forward(layer: Any, x: Tensor) -> Tensor:
+    "T5's own layer copies its widest tensor to float32, only for autocast to round it back."
+    normed, dense = layer.layer_norm(x), layer.DenseReluDense
+    return x + layer.dropout(dense.wo(dense.dropout(dense.act(dense.wi_0(normed)) * dense.wi_1(normed))))
+
+
 class EncoderLayer(GradientCheckpointingLayer):
     def __init__(self, config: LOCOSTConfig) -> None:
         super().__init__()
@@ -80,7 +86,7 @@ class EncoderLayer(GradientCheckpointingLayer):
 
     def _update(self, x: Tensor, normed: Tensor, y: Tensor) -> Tensor:
         gated = y if self.mixer.q_proj is None else self.mixer.q_proj(normed) * y
-        return self.layer[1](x + self.dropout(self.mixer.output_linear(gated)))
+        return _feed_forward(self.layer[1], x + self.dropout(self.mixer.output_linear(gated)))
 
     def forward(self, x: Tensor, mask: Tensor | None, kernel: Tensor) -> Tensor:
         normed = self.layer[0].layer_prenorm(x)
