@@ -214,7 +214,7 @@ def _read(source: Any, columns: Columns, headerless: Sequence[str], enough: int,
     except (pd.errors.ParserError, pd.errors.ParserWarning, csv.Error, pa.ArrowException) as error:
         raise InputError(f"{path} cannot be read as a table: {error}") from None
 
-# %% ../../nbs/core/tables.ipynb #936bd415
+# %% ../../nbs/core/tables.ipynb #8ee8adaa
 def read_table(
     source: Any, columns: Columns, required: Sequence[str] = (), headerless: Sequence[str] = (), name: str = "the table"
 ) -> Table:
@@ -239,7 +239,7 @@ def _without_empty_rows(rows: pd.DataFrame) -> pd.DataFrame:
         blank = cells.isna()
         if isinstance(cells.dtype, pd.StringDtype):
             blank |= cells.str.strip() == ""
-        elif cells.dtype.kind == "O":
+        elif cells.dtype.kind in "OU":  # objects, or Arrow's text
             blank |= np.array([isinstance(cell, str) and not cell.strip() for cell in cells.tolist()], dtype=bool)
         empty = empty[blank]
     return rows.drop(empty.index) if len(empty) else rows
