@@ -15,14 +15,13 @@ from torch import Tensor
 
 LEAST_BUDGET = 1024
 
-# %% ../../nbs/core/gradients.ipynb #0c6df56a
+# %% ../../nbs/core/gradients.ipynb #46efc367
 @dataclass
 class Accumulator:
     "Collects gradients in `model`. `budget` is the tokens that a pass may have, and only ever shrinks."
 
     model: Any
     budget: int
-    recomputing: bool = False
 
     def recompute_activations(self) -> None:
         # Later releases of transformers 5 renamed the method.
@@ -30,7 +29,6 @@ class Accumulator:
             getattr(self.model, "activation_checkpointing_enable", None) or self.model.gradient_checkpointing_enable
         )
         enable({"use_reentrant": False})
-        self.recomputing = True
 
     def __call__(self, losses: Callable[[], Iterable[Tensor]]) -> Tensor:
         "The sum of the `losses`, each backpropagated before the next is asked for."
@@ -45,7 +43,7 @@ class Accumulator:
             except torch.OutOfMemoryError:
                 if self.budget > LEAST_BUDGET:
                     self.budget //= 2
-                elif not self.recomputing and self.model.supports_gradient_checkpointing:
+                elif not self.model.is_gradient_checkpointing and self.model.supports_gradient_checkpointing:
                     self.recompute_activations()
                 else:
                     raise

@@ -25,18 +25,15 @@ TABLE_KINDS = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
 DOCUMENT_COLUMNS = ["text", "document", "article", "content", "body", "report", "input"]
 VALIDATION = ("validation", "valid", "val", "dev", "eval")
 
-# %% ../../nbs/core/sources.ipynb #42eca339
+# %% ../../nbs/core/sources.ipynb #5e344ae5
 def open_splits(source: str | Path) -> dict[str, Any] | None:
     "The splits of a saved `datasets` folder or of a hub id. None for plain files."
     path = Path(source).expanduser()
     saved = (path / "dataset_dict.json").exists() or (path / "state.json").exists()
     if path.exists() and not saved:
         return None
-    could_be_on_hub = re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", str(source)) and file_kind(path) not in (
-        *TABLE_KINDS,
-        ".txt",
-    )
-    if not saved and not could_be_on_hub:
+    names_a_file = file_kind(path) in (*TABLE_KINDS, ".txt")
+    if not saved and (names_a_file or not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", str(source))):
         raise InputError(f"No such file or folder: {path.absolute()}")
     import datasets
 

@@ -76,7 +76,7 @@ def _dates(table: Table, column: str, text: pd.Series) -> np.ndarray:
     values[rest] = starts[codes] + clock
     return values
 
-# %% ../../nbs/core/times.ipynb #60a87dde
+# %% ../../nbs/core/times.ipynb #ea2f0623
 # As 25032023 or 032523, perhaps less the leading zero.
 _RUN_TOGETHER = r"((0?[1-9]|[12]\d|3[01])(0[1-9]|1[0-2])|(0?[1-9]|1[0-2])(1[3-9]|2\d|3[01]))(19|20)?\d\d"
 
@@ -91,7 +91,8 @@ def _from_text(table: Table, column: str, time_format: str) -> np.ndarray:
     if not time_format and text.str.fullmatch(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d{4}|\d{6})?").all():
         time_format = "%Y%m%d%H%M%S"[: len(text.iloc[0]) - 2]
     if text.str.fullmatch(_RUN_TOGETHER).all() and (digits := text.str.len().max()) > 5:  # five are day numbers
-        table.refuse((text != "") & (not time_format), column, _UNCLEAR)
+        if not time_format:
+            table.refuse(text != "", column, _UNCLEAR)
         text = text.str.zfill(digits + digits % 2)
     if time_format:
         try:

@@ -5,12 +5,13 @@
 # %% auto #0
 __all__ = ['Recommendation', 'Recommender', 'best_unseen']
 
-# %% ../../nbs/rec/recommender.ipynb #5c16ad4d
+# %% ../../nbs/rec/recommender.ipynb #46466467
 import math
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -47,7 +48,7 @@ class Recommendation:
     reasoning: str
     unknown: list[str]
 
-# %% ../../nbs/rec/recommender.ipynb #83588302
+# %% ../../nbs/rec/recommender.ipynb #d1df21b0
 @dataclass(eq=False, repr=False)
 class Recommender:
     "A trained model with its catalog. `table` holds a unit vector for each row of `items`."
@@ -59,8 +60,9 @@ class Recommender:
     signals: Signals
     weights: Weights
 
-    def __post_init__(self) -> None:
-        self.read = HistoryReader(self.items.title)
+    @cached_property
+    def read(self) -> HistoryReader:
+        return HistoryReader(self.items.title)
 
     def save_catalog(self, folder: Path) -> None:
         "Write what turns a folder with the model in it into a recommender."
@@ -94,7 +96,7 @@ class Recommender:
         self.table = torch.cat([self.table, self.model.embed_items(new)])
         self.items = pd.concat([self.items, new])
         self.signals = self.signals.grown(self.items.title)
-        self.read = HistoryReader(self.items.title)
+        vars(self).pop("read", None)
 
     def scorers(
         self, histories: Sequence[Sequence[Event]], progress: Progress = no_progress, task: str = ""
