@@ -1,4 +1,8 @@
-PYTHON ?= python3
+# The first Python of 3.14 or later, preferring 3.14, which vLLM needs. Each is tried from / as well, because
+# pyenv follows .python-version here and would hide the others.
+NEW_ENOUGH := import sys; assert sys.version_info >= (3, 14); print(sys.executable)
+PYTHON ?= $(shell for name in python3.14 python3.15 python3; do for place in . /; do \
+	(cd $$place && $$name -c '$(NEW_ENOUGH)') 2>/dev/null && exit; done; done)
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 .PHONY: setup demo lab export site examples test
@@ -6,7 +10,8 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 setup: .venv/installed
 
 .venv/installed: settings.ini constraints.txt pyproject.toml
-	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
+	@test -n "$(PYTHON)" || { echo "recnb needs Python 3.14 or later. Install it, or set PYTHON to its path."; exit 1; }
+	.venv/bin/python -c '$(NEW_ENOUGH); import pip' >/dev/null 2>&1 || $(PYTHON) -m venv --clear .venv
 	.venv/bin/pip install --quiet -c constraints.txt -e ".[dev]"
 	touch $@
 

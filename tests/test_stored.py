@@ -39,7 +39,7 @@ USES = {
 @pytest.mark.parametrize("name", JOBS)
 def test_a_stored_run_opens_and_is_lengthened(tmp_path, name, version):
     with tarfile.open(Path(__file__).parent / f"stored/format-{version}.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
+        archive.extractall(tmp_path)
     (job, kind, own), (report, use) = JOBS[name], USES[name]
     config = kind(output_dir=tmp_path, **COMMON | own)
     run = Run(config.folder)  # the same command finds it, though its name is a hash of the settings

@@ -6,7 +6,7 @@
 __all__ = ['FORMAT_VERSION', 'Progress', 'no_progress', 'replacing', 'write_json', 'read_json', 'Run', 'check_same', 'is_done',
            'execute']
 
-# %% ../../nbs/core/runs.ipynb #b2592e43
+# %% ../../nbs/core/runs.ipynb #2217dd2c
 import json
 import shutil
 import subprocess
@@ -22,7 +22,7 @@ import pandas as pd
 from filelock import FileLock, Timeout
 
 from . import hardware, processes
-from .config import Config, JobConfig
+from .config import JobConfig
 from .errors import InputError, Interrupted
 
 FORMAT_VERSION = 1
@@ -52,7 +52,7 @@ def write_json(path: Path, value: Any) -> None:
 def read_json(path: Path) -> Any:
     return json.loads(path.read_text(encoding="utf-8"))
 
-# %% ../../nbs/core/runs.ipynb #dc144e6d
+# %% ../../nbs/core/runs.ipynb #c52a9ece
 class Run:
     "One run's folder, written by a job's main process. Setting `stop` asks that job to save and end."
 
@@ -64,7 +64,7 @@ class Run:
         self.resume_from = ""  # a checkpoint that this start was newly asked to go back to
 
     @classmethod
-    def of(cls, folder: "str | Path | Run") -> "Run":
+    def of(cls, folder: str | Path | Run) -> Run:
         return folder if isinstance(folder, Run) else cls(folder)
 
     def __repr__(self) -> str:
@@ -87,7 +87,7 @@ class Run:
             raise InputError(f"{self.folder} is a run of {record['run']['job']}, not of {kind.job}.")
         return {name: value for name, value in record.items() if name in kind.model_fields}
 
-    def config(self, kind: type[Config], **changes: Any) -> Config:
+    def config[Config: JobConfig](self, kind: type[Config], **changes: Any) -> Config:
         "The run's config, with `changes`."
         return kind(**self.settings(kind) | changes)
 
@@ -247,7 +247,7 @@ def execute(
             return run
         try:
             run.write("results.json", work(run))
-        except (Interrupted, KeyboardInterrupt):
+        except Interrupted, KeyboardInterrupt:
             run.set_status("interrupted")
             raise
         except BaseException as error:

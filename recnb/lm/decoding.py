@@ -20,7 +20,7 @@ from .packing import Tokens, pack
 
 GROWTH = 16  # tokens; shapes that change only so often spare a CPU from planning its products anew at each step
 
-# %% ../../nbs/lm/decoding.ipynb #a3e0c915
+# %% ../../nbs/lm/decoding.ipynb #eba2f4e1
 class Decoder:
     "Continues each prompt `group` times. Row `r` continues prompt `r // group`."
 
@@ -49,7 +49,7 @@ class Decoder:
                     ]
                 for store, one in zip(self.cache[layer], pair, strict=False):
                     store[rows, :, : paths.shape[1]] = one[paths].transpose(1, 2)
-        self.first_states = torch.cat(last)[np.argsort(order)].repeat_interleave(group, 0)
+        self.first_states = torch.cat(last)[np.argsort(order).tolist()].repeat_interleave(group, 0)
 
     def advance(self, rows: np.ndarray, tokens: list[int]) -> Tensor:
         "Feed a token to each of `rows`, which are sorted, and return their states. A row left out is finished."

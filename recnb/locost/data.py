@@ -30,7 +30,7 @@ from .logbooks import synthetic_logbooks
 
 SUMMARY_COLUMNS = ["summary", "abstract", "highlights", "target", "output", "summary_text"]
 
-# %% ../../nbs/locost/data.ipynb #44dfa1cc
+# %% ../../nbs/locost/data.ipynb #ad1c7fe3
 @dataclass
 class Split:
     "Documents, with their summaries if there are any, or else a `Dataset` of `input_ids` and `labels`."
@@ -42,7 +42,7 @@ class Split:
     def __len__(self) -> int:
         return len(self.documents if self.tokenized is None else self.tokenized)
 
-    def select(self, rows: np.ndarray) -> "Split":
+    def select(self, rows: np.ndarray) -> Split:
         if self.tokenized is not None:
             return Split([], [], self.tokenized.select(rows))
         return Split([self.documents[row] for row in rows], [self.summaries[row] for row in rows if self.summaries])

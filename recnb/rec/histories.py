@@ -29,7 +29,7 @@ def moment(when: Any) -> float:
         return float(epoch_seconds(when))
     try:
         return pd.Timestamp(datetime.fromisoformat(when) if isinstance(when, str) else when).timestamp()
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(f"A time is an epoch time, a datetime, or text such as 2024-03-01; got {when!r}.") from None
 
 
@@ -40,7 +40,7 @@ def _fields(entry: Any) -> tuple[str, float, float]:
         raise InputError(f"An event is an id, a title, or a dict with item and perhaps rating and time; got {entry!r}.")
     try:
         rating = math.nan if given.get("rating") is None else float(given["rating"])
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(f"A rating is a number; got {given['rating']!r}.") from None
     when = math.nan if given.get("time") is None else moment(given["time"])
     return unicodedata.normalize("NFC", str(given["item"]).strip()), rating, when

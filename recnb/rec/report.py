@@ -39,13 +39,13 @@ def show_curves(run: Run) -> None:
     levels = {name: scores["ndcg@10"] for name, scores in run.results["valid_baselines"].items()}
     curves(run, ["contrastive_loss", "reward", "eval_ndcg@10"], {"best baseline": max(levels.values())})
 
-# %% ../../nbs/rec/report.ipynb #df889ec5
+# %% ../../nbs/rec/report.ipynb #803cfea9
 def _scores(heading: str, scores: dict[str, dict[str, float]]) -> HTML:
     def shown(name: str, value: float) -> tuple[str, Any]:
         label = name.replace("model_", "model alone: ").replace("_", " ")
         return label, value if isinstance(value, int) else f"{value:.3f}"
 
-    return table([{heading: row, **dict(map(shown, one, one.values()))} for row, one in scores.items()])
+    return table([{heading: row, **dict(map(shown, one, one.values(), strict=True))} for row, one in scores.items()])
 
 
 def show_results(run: Run) -> None:

@@ -54,8 +54,8 @@ def rec_schedule(config: RecConfig, data: Interactions) -> Schedule:
         [first, main_stage("recpo", config, examples)], examples, config.seed, config.eval_freq, config.eval_steps
     )
 
-# %% ../../nbs/rec/trainer.ipynb #56b0dfda
-def _contrastive_losses(trainer: "RecPOTrainer", batch: RecBatch, items: Tensor) -> Iterator[Tensor]:
+# %% ../../nbs/rec/trainer.ipynb #97c793e7
+def _contrastive_losses(trainer: RecPOTrainer, batch: RecBatch, items: Tensor) -> Iterator[Tensor]:
     lm, table = trainer.lm, None if batch.step.stage == "contrastive" else trainer.table
     texts = [prompt + trainer.rec.prompter.tag for prompt in batch.prompts]
     trainer.step_metrics = {"contrastive_loss": 0.0}
@@ -68,7 +68,7 @@ def _contrastive_losses(trainer: "RecPOTrainer", batch: RecBatch, items: Tensor)
         yield loss
 
 
-def _logps(trainer: "RecPOTrainer", states: Tensor, rollouts: list[Rollout]) -> tuple[Tensor, Tensor, Tensor]:
+def _logps(trainer: RecPOTrainer, states: Tensor, rollouts: list[Rollout]) -> tuple[Tensor, Tensor, Tensor]:
     "The rollouts' log-probabilities now and when sampled, as (B, G, T), and their (B, G) lengths."
     counts, shape = [len(rollout.tokens) for rollout in rollouts], (-1, trainer.job.group_size)
     flats = trainer.sampler.logps(states, rollouts)
@@ -77,7 +77,7 @@ def _logps(trainer: "RecPOTrainer", states: Tensor, rollouts: list[Rollout]) -> 
 
 
 def _recpo_losses(
-    trainer: "RecPOTrainer", batch: RecBatch, items: Tensor, groups: list[list[Rollout]]
+    trainer: RecPOTrainer, batch: RecBatch, items: Tensor, groups: list[list[Rollout]]
 ) -> Iterator[Tensor]:
     lm, config, prompts = trainer.lm, trainer.job, batch.prompts
     texts = [[prompt + one.completion for one in group] for prompt, group in zip(prompts, groups, strict=True)]
