@@ -20,7 +20,7 @@ a number; `-r run_name 007` keeps the text. `make export` generates this page fr
 
 def code(value):
     text = value if isinstance(value, str) else json.dumps(value)
-    return "(see `nbs/rec/templates.ipynb`)" if "\n" in text else f"`{text}`" if text else ""
+    return "(see `nbs/rec/r2ec/01_templates.ipynb`)" if "\n" in text else f"`{text}`" if text else ""
 
 
 def table(header, rows):

@@ -9,7 +9,7 @@ import pytest
 from recnb.core.errors import InputError
 from recnb.rec.config import RecConfig
 from recnb.rec.data import prepare
-from recnb.rec.shop import synthetic_shop
+from recnb.rec.datasets.shop import synthetic_shop
 
 RATINGS, METADATA = "/benchmark/5core/rating_only/Hobbies.csv.gz", "/raw/meta_categories/meta_Hobbies.jsonl.gz"
 

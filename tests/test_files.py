@@ -12,8 +12,8 @@ from recnb.instruct.tasks import synthetic_tasks
 from recnb.locost import data as locost
 from recnb.rec.config import RecConfig
 from recnb.rec.data import from_tables, load_interactions
-from recnb.rec.reading import read_items
-from recnb.rec.shop import synthetic_shop
+from recnb.rec.datasets.reading import read_items
+from recnb.rec.datasets.shop import synthetic_shop
 
 ratings, items = synthetic_shop(users=12)
 papers = pd.DataFrame({"article": [f'Två "får"; no. {n},\non two lines.' for n in range(9)], "abstract": "Sheep, 1,5"})

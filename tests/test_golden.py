@@ -7,8 +7,8 @@ import torch
 from safetensors.torch import load_file
 
 from recnb.locost.model import LOCOSTForConditionalGeneration
-from recnb.rec import recpo
 from recnb.rec.config import RecConfig
+from recnb.rec.r2ec import recpo
 from recnb.text.rouge import rouge
 
 

@@ -18,8 +18,8 @@ from recnb.locost import job as locost
 from recnb.locost.config import LocostConfig
 from recnb.rec import job as rec
 from recnb.rec.config import RecConfig
+from recnb.rec.datasets.shop import synthetic_shop
 from recnb.rec.recommender import Recommender
-from recnb.rec.shop import synthetic_shop
 
 JOBS = {
     "rec": (rec.train, RecConfig, {}),

@@ -5,13 +5,13 @@
 # %% auto #0
 __all__ = ['PRESETS', 'RecConfig']
 
-# %% ../../nbs/rec/config.ipynb #2fc5840f
+# %% ../../nbs/rec/config.ipynb #d2570702
 from typing import Any, Literal, Self
 
 from pydantic import field_validator, model_validator
 
 from ..core.config import JobConfig, Location, Mapping, setting
-from .templates import ITEM, SHORT_ITEM, SHORT_USER, USER, check_templates
+from .r2ec.templates import ITEM, SHORT_ITEM, SHORT_USER, USER, check_templates
 
 # %% ../../nbs/rec/config.ipynb #8aee5d07
 _OURS = {

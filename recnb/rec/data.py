@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['from_tables', 'prepare', 'load_interactions']
 
-# %% ../../nbs/rec/data.ipynb #e8cb8c7f
+# %% ../../nbs/rec/data.ipynb #5a7c3343
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -15,14 +15,14 @@ import pandas as pd
 from ..core.errors import InputError
 from ..core.sources import split_files
 from ..core.tables import Table
-from .amazon import download
 from .config import RecConfig
-from .events import Interactions, split_events
-from .examples import SPLIT_NAMES, from_examples
-from .filters import filter_events
+from .datasets.amazon import download
+from .datasets.events import Interactions, split_events
+from .datasets.examples import SPLIT_NAMES, from_examples
+from .datasets.filters import filter_events
+from .datasets.reading import clean, events_of, read_interactions, read_items
+from .datasets.shop import synthetic_shop
 from .original import read_dataset_dir
-from .reading import clean, events_of, read_interactions, read_items
-from .shop import synthetic_shop
 
 # %% ../../nbs/rec/data.ipynb #6fdae38c
 def _catalog(events: pd.DataFrame, metadata: pd.DataFrame, notes: Counter[str]) -> pd.DataFrame:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['RECOMMENDER', 'ALONE', 'GROUPS', 'own_scores', 'save_ranks', 'intervals', 'breakdown']
 
-# %% ../../nbs/rec/diagnosis.ipynb #c055f69b
+# %% ../../nbs/rec/diagnosis.ipynb #dacf1816
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +14,8 @@ import pandas as pd
 from ..core import processes
 from ..core.runs import Run, replacing
 from ..core.scores import interval
-from .events import Interactions
-from .metrics import example_scores
+from .datasets.events import Interactions
+from .evaluation.metrics import example_scores
 
 RECOMMENDER, ALONE = "recommender", "model alone"
 GROUPS = {

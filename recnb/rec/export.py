@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['USERS_AT_A_TIME', 'export_recommendations']
 
-# %% ../../nbs/rec/export.ipynb #332288a5
+# %% ../../nbs/rec/export.ipynb #9903441e
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -16,8 +16,8 @@ from tqdm.auto import tqdm
 
 from ..core.errors import InputError
 from ..core.runs import replacing
-from .events import by_user
-from .reading import events_of, read_interactions
+from .datasets.events import by_user
+from .datasets.reading import events_of, read_interactions
 from .recommender import Recommender
 
 USERS_AT_A_TIME = 1024

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['moment', 'History', 'HistoryReader']
 
-# %% ../../nbs/rec/histories.ipynb #75f5e751
+# %% ../../nbs/rec/histories.ipynb #c2832d4e
 import math
 import unicodedata
 from collections.abc import Mapping
@@ -19,8 +19,8 @@ import pandas as pd
 from ..core.cells import is_list
 from ..core.errors import InputError
 from ..core.times import epoch_seconds
-from .events import Event
-from .reading import clean
+from .datasets.events import Event
+from .datasets.reading import clean
 
 # %% ../../nbs/rec/histories.ipynb #5ed3798b
 def moment(when: Any) -> float:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['load_model', 'train']
 
-# %% ../../nbs/rec/job.ipynb #14bee2d1
+# %% ../../nbs/rec/job.ipynb #6e19d2c1
 import gc
 import threading
 from pathlib import Path
@@ -24,17 +24,17 @@ from ..core.training import scores_of
 from ..lm.engine import wants_vllm
 from ..lm.loading import load_config, load_for_training, load_tokenizer, max_positions
 from ..lm.model import LanguageModel
-from .baselines import baselines
-from .blend import blended, judge
 from .config import RecConfig
 from .data import prepare
+from .datasets.events import Interactions
 from .diagnosis import RECOMMENDER, own_scores, save_ranks
-from .evaluate import Evaluator, Scorer, top_items
-from .events import Interactions
-from .model import RecModel
-from .prompts import Prompter
+from .evaluation.baselines import baselines
+from .evaluation.blend import blended, judge
+from .evaluation.evaluator import Evaluator, Scorer, top_items
+from .evaluation.sasrec import check_size
+from .r2ec.model import RecModel
+from .r2ec.prompts import Prompter
 from .recommender import Recommender
-from .sasrec import check_size
 from .signals import REACH
 from .trainer import RecPOTrainer, rec_schedule
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['read_dataset_dir', 'write_dataset_dir']
 
-# %% ../../nbs/rec/original.ipynb #702a6e66
+# %% ../../nbs/rec/original.ipynb #b5d0a408
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -16,9 +16,9 @@ import pyarrow as pa
 
 from ..core.errors import InputError
 from ..core.runs import replacing
-from .events import SPLITS, Interactions
-from .examples import from_examples
-from .reading import read_interactions, read_items
+from .datasets.events import SPLITS, Interactions
+from .datasets.examples import from_examples
+from .datasets.reading import read_interactions, read_items
 
 _FIELDS = ("item_id", "rating", "timestamp")
 _COLUMNS = ["user_id", *_FIELDS, *(f"history_{name}" for name in _FIELDS)]

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Recommendation', 'Recommender', 'best_unseen']
 
-# %% ../../nbs/rec/recommender.ipynb #46466467
+# %% ../../nbs/rec/recommender.ipynb #c09810ba
 import math
 import time
 from collections import Counter
@@ -26,15 +26,15 @@ from ..core.errors import InputError
 from ..core.runs import Progress, Run, no_progress, read_json, write_json
 from ..lm.loading import max_positions
 from ..lm.model import LanguageModel
-from .blend import MODEL, Weights, blended
 from .config import RecConfig
-from .evaluate import Scorer, masked_window, slices, top_items
-from .events import Event
+from .datasets.events import Event
+from .datasets.reading import read_items
+from .evaluation.blend import MODEL, Weights, blended
+from .evaluation.evaluator import Scorer, masked_window, slices, top_items
 from .histories import HistoryReader, moment
-from .model import RecModel, cosine_scorer
-from .prompts import Prompter
-from .reading import read_items
-from .recpo import mask_seen
+from .r2ec.model import RecModel, cosine_scorer
+from .r2ec.prompts import Prompter
+from .r2ec.recpo import mask_seen
 from .signals import Signals
 
 # %% ../../nbs/rec/recommender.ipynb #9ebf2e99

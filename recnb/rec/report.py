@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['show_data', 'show_curves', 'show_results', 'show_diagnosis', 'examples']
 
-# %% ../../nbs/rec/report.ipynb #bd0e8c4d
+# %% ../../nbs/rec/report.ipynb #a5a99aff
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -16,8 +16,8 @@ from IPython.display import HTML, Markdown, display
 from ..core.report import curves, facts, histograms, show_plain_path, table
 from ..core.runs import Run, read_json
 from .config import RecConfig
+from .datasets.events import Interactions
 from .diagnosis import GROUPS, RECOMMENDER, breakdown, intervals
-from .events import Interactions
 
 # %% ../../nbs/rec/report.ipynb #72258f2d
 def show_data(data: Interactions, config: RecConfig) -> None:

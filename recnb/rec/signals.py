@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['DECAY', 'REACH', 'Signals']
 
-# %% ../../nbs/rec/signals.ipynb #2e4b50ee
+# %% ../../nbs/rec/signals.ipynb #92ab68d4
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,8 +19,8 @@ from safetensors.numpy import load_file, save_file
 from scipy.sparse import csr_array
 from torch import Tensor
 
-from .evaluate import Scorer
-from .events import Event, Interactions
+from .datasets.events import Event, Interactions
+from .evaluation.evaluator import Scorer
 
 DECAY, REACH = 0.7, 12  # events further back than `REACH` would weigh under 2%, and are left out
 

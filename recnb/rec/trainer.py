@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['rec_schedule', 'RecPOTrainer']
 
-# %% ../../nbs/rec/trainer.ipynb #6631a525
+# %% ../../nbs/rec/trainer.ipynb #a5fcbd5e
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -25,14 +25,14 @@ from ..lm.engine import VllmSampler, wants_vllm
 from ..lm.policy import Policy
 from ..lm.samplers import Sampler, drawn_after
 from ..lm.sampling import Rollout
-from . import recpo
-from .blend import MODEL, judge, tune
-from .collators import RecBatch, RecCollator
 from .config import RecConfig
-from .evaluate import Evaluator, masked_window
-from .events import Interactions
-from .model import RecModel
-from .negatives import Negatives
+from .datasets.events import Interactions
+from .evaluation.blend import MODEL, judge, tune
+from .evaluation.evaluator import Evaluator, masked_window
+from .r2ec import recpo
+from .r2ec.collators import RecBatch, RecCollator
+from .r2ec.model import RecModel
+from .r2ec.negatives import Negatives
 from .recommender import Recommender
 from .signals import REACH, Signals
 
