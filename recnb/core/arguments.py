@@ -86,7 +86,7 @@ def check_arguments(config: JobConfig) -> None:
     processes.join(config.num_processes)  # or the arguments would settle on a single process
     training_arguments(config, 1)
 
-# %% ../../nbs/core/arguments.ipynb #ffbd1f30
+# %% ../../nbs/core/arguments.ipynb #1ffd0083
 def trackers(config: JobConfig) -> list[Any]:
     "The Trainer's own callbacks for `report_to`."
     if config.report_to == "tensorboard":
@@ -98,7 +98,9 @@ def trackers(config: JobConfig) -> list[Any]:
         import wandb
         from transformers.integrations import WandbCallback
 
-        identity = hashlib.sha256(f"{config.folder}{config.changed(run_name='').folder}".encode()).hexdigest()[:16]
+        identity = hashlib.sha256(
+            f"{config.folder}{Path(config.output_dir) / config.hashed_name}".encode()
+        ).hexdigest()[:16]
         place = {"project": os.environ.get("WANDB_PROJECT", "recnb"), "name": config.folder.name, "dir": config.folder}
         wandb.init(id=identity, resume="allow", config={"recnb": config.model_dump()}, **place)
         return [WandbCallback()]

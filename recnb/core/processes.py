@@ -5,9 +5,11 @@
 # %% auto #0
 __all__ = ['first_set', 'nodes', 'node', 'join', 'count', 'is_main', 'part', 'share', 'collect', 'spread', 'on_main']
 
-# %% ../../nbs/core/processes.ipynb #bf16e287
+# %% ../../nbs/core/processes.ipynb #e173cb09
+import math
 import os
 from collections.abc import Callable
+from datetime import timedelta
 from typing import Any
 
 from . import hardware
@@ -15,7 +17,7 @@ from .errors import InputError, Interrupted
 
 _place = {"index": 0, "count": 1}
 
-# %% ../../nbs/core/processes.ipynb #323010f7
+# %% ../../nbs/core/processes.ipynb #3d452413
 def first_set(*names: str, default: str = "") -> str:
     "The value of the first of these environment variables that has one."
     return next((os.environ[name] for name in names if os.environ.get(name)), default)
@@ -38,7 +40,9 @@ def join(wanted: int) -> None:
     if wanted > count():
         from accelerate import PartialState
 
-        _place.update(index=PartialState(cpu=hardware.device() == "cpu").process_index, count=wanted)
+        # The others wait while the main process fits a ranker or a baseline, which can take hours.
+        state = PartialState(cpu=hardware.device() == "cpu", timeout=timedelta(days=1))
+        _place.update(index=state.process_index, count=wanted)
 
 
 def count() -> int:
@@ -48,10 +52,12 @@ def count() -> int:
 def is_main() -> bool:
     return _place["index"] == 0
 
-# %% ../../nbs/core/processes.ipynb #c711be32
+# %% ../../nbs/core/processes.ipynb #db28daed
 def part(length: int) -> slice:
     "This process's stretch of `length` things. The stretches differ by one at most, and may be empty."
-    return slice(*(-(-length * (_place["index"] + end) // count()) for end in (0, 1)))
+    start = math.ceil(length * _place["index"] / count())
+    stop = math.ceil(length * (_place["index"] + 1) / count())
+    return slice(start, stop)
 
 
 def share(things: Any) -> Any:
@@ -83,6 +89,14 @@ def spread[Result](work: Callable[[Any], list[Result]], things: Any) -> list[Res
 
 
 def on_main[Result](work: Callable[[], Result]) -> Result:
-    "What `work` gives on the main process, for which the others wait."
-    outcomes: list[Any] = collect(lambda: work() if is_main() else None)
+    "What `work` gives on the main process, for which the others wait. Meanwhile it acts as the only process."
+
+    def alone() -> Result:
+        world_size, _place["count"] = count(), 1
+        try:
+            return work()
+        finally:
+            _place["count"] = world_size
+
+    outcomes: list[Any] = collect(lambda: alone() if is_main() else None)
     return outcomes[0]

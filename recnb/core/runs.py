@@ -6,7 +6,7 @@
 __all__ = ['FORMAT_VERSION', 'Progress', 'no_progress', 'replacing', 'write_json', 'read_json', 'Run', 'check_same', 'is_done',
            'execute']
 
-# %% ../../nbs/core/runs.ipynb #2217dd2c
+# %% ../../nbs/core/runs.ipynb #e99c089f
 import json
 import shutil
 import subprocess
@@ -25,7 +25,7 @@ from . import hardware, processes
 from .config import JobConfig
 from .errors import InputError, Interrupted
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 Progress = Callable[[str, int, int], None]  # what is being done, how much is done, of how much
 
 # %% ../../nbs/core/runs.ipynb #eceb9785
@@ -52,7 +52,7 @@ def write_json(path: Path, value: Any) -> None:
 def read_json(path: Path) -> Any:
     return json.loads(path.read_text(encoding="utf-8"))
 
-# %% ../../nbs/core/runs.ipynb #c52a9ece
+# %% ../../nbs/core/runs.ipynb #68eb0b24
 class Run:
     "One run's folder, written by a job's main process. Setting `stop` asks that job to save and end."
 
@@ -76,8 +76,8 @@ class Run:
         if not (self.folder / "config.json").exists():
             raise InputError(f"{self.folder} is not a run folder: it has no config.json.")
         record = read_json(self.folder / "config.json")
-        if record.get("format_version") != FORMAT_VERSION:
-            raise InputError(f"{self.folder} is not a run of format {FORMAT_VERSION}, which this recnb reads.")
+        if record.get("format_version") not in range(1, FORMAT_VERSION + 1):
+            raise InputError(f"{self.folder} is not a run of format 1 to {FORMAT_VERSION}, which this recnb reads.")
         return record
 
     def settings(self, kind: type[JobConfig]) -> dict[str, Any]:
@@ -85,7 +85,7 @@ class Run:
         record = self.record
         if record["run"]["job"] != kind.job:
             raise InputError(f"{self.folder} is a run of {record['run']['job']}, not of {kind.job}.")
-        return {name: value for name, value in record.items() if name in kind.model_fields}
+        return kind.lacked_in_format_1 | {name: value for name, value in record.items() if name in kind.model_fields}
 
     def config[Config: JobConfig](self, kind: type[Config], **changes: Any) -> Config:
         "The run's config, with `changes`."
@@ -157,13 +157,14 @@ class Run:
             raise self.interrupted()
         self.set_status("running", task=task, done=done, total=total)
 
-# %% ../../nbs/core/runs.ipynb #8b123f24
+# %% ../../nbs/core/runs.ipynb #6fe56bd5
 def check_same(run: Run, config: JobConfig, fingerprint: str) -> None:
     "Refuse, showing the difference, unless `config` on this data continues `run`."
     before, now = run.settings(type(config)), config.model_dump()
     compared = sorted(before.keys() - config.safe_to_change - set(config.data_fields))
     changes = [f"{name}: {before[name]!r} -> {now[name]!r}" for name in compared if before[name] != now[name]]
-    if not changes and run.record["run"]["data_fingerprint"] != fingerprint:
+    # What a later format reads besides is at the end of its fingerprint.
+    if not changes and not fingerprint.startswith(run.record["run"]["data_fingerprint"]):
         changes = ["the data has changed"]
     if changes:
         raise InputError(f"{run.folder} holds a different run ({'; '.join(changes)}). Choose another run_name.")
@@ -181,7 +182,7 @@ def _provenance(config: JobConfig, fingerprint: str) -> dict[str, Any]:
     facts = {"job": config.job, "data_fingerprint": fingerprint, "versions": versions, "git_commit": commit}
     return facts | {"hardware": hardware.describe()}
 
-# %% ../../nbs/core/runs.ipynb #179b79c7
+# %% ../../nbs/core/runs.ipynb #9d1793b3
 def is_done(run: Run, config: JobConfig) -> bool:
     "Whether `run` has completed at the length that `config` asks for."
     if run.status["state"] != "completed":
@@ -200,19 +201,21 @@ def _claim(run: Run, config: JobConfig, fingerprint: str) -> bool:
             raise InputError(f"{run.folder} holds files that are not a run. Choose another run_name.")
         return True
     before = run.settings(type(config))
+    if run.record["run"].get("saved"):
+        raise InputError(f"{run.folder} holds a saved model, which is not trained further. Choose another run_name.")
     if not run.lines and not run.final.exists() and not any(run.checkpoints.glob("*")):
         return True  # it never got to a first step, so a corrected command may take its place
     check_same(run, config, fingerprint)
     if is_done(run, config):
         return False
     resumable = any(run.checkpoints.glob("checkpoint-*/complete"))
-    if run.final.exists() and not resumable:
+    if run.final.exists() and not resumable and run.lines:
         raise InputError(f"{run.folder} has a trained model but no checkpoint to go on from. Choose another run_name.")
     if resumable and before["resume_from_checkpoint"] == config.resume_from_checkpoint:
         run.resume_from = ""  # the same command again goes on from where it stopped
     return True
 
-# %% ../../nbs/core/runs.ipynb #2312b5a0
+# %% ../../nbs/core/runs.ipynb #b68e5539
 def _begin(run: Run, config: JobConfig, fingerprint: str, steps: int, held: ExitStack) -> bool:
     "Lock the folder for as long as `held` is open, and record the start if there is work left."
     run.folder.mkdir(parents=True, exist_ok=True)
@@ -228,6 +231,7 @@ def _begin(run: Run, config: JobConfig, fingerprint: str, steps: int, held: Exit
     if (run.folder / "config.json").exists():
         run.set_status("running")  # first, so that new settings are never seen beside an old "completed"
     facts = _provenance(config, fingerprint)
+    facts["first_format"] = 1 if config.continues_format_1 else FORMAT_VERSION
     run.write("config.json", {"format_version": FORMAT_VERSION, **config.model_dump(), "run": facts})
     run.set_status("running", task="loading the model")
     return True

@@ -28,7 +28,7 @@ from .replicas import hand_over, take_back, twin_of
 from .runs import Run
 from .schedule import Schedule, Step
 
-# %% ../../nbs/core/training.ipynb #c7fa2ae3
+# %% ../../nbs/core/training.ipynb #633e42f0
 class JobTrainer(Trainer):
     "A Trainer that follows a `Schedule` and records itself in a `Run`. A job supplies `losses` and `validate`."
 
@@ -133,8 +133,8 @@ class JobTrainer(Trainer):
             self.local.save_pretrained(output_dir, **options)
             self.processing_class.save_pretrained(output_dir)
 
-    def fit(self) -> dict[str, Any]:
-        "Train or resume, copy the best checkpoint to `final/`, and return its line of the log."
+    def train_to_end(self) -> dict[str, Any]:
+        "Train or resume, and return the best checkpoint's line of the log."
         self.run.checkpoints.mkdir(exist_ok=True)
         step = self.run.step = processes.on_main(lambda: resume_step(self.checkpoints, self.job))
         if step > len(self.schedule):
@@ -148,6 +148,11 @@ class JobTrainer(Trainer):
             processes.on_main(lambda: self.checkpoints.mark_complete(0))
         best = processes.on_main(self.checkpoints.best)
         assert best is not None
+        return best
+
+    def fit(self) -> dict[str, Any]:
+        "The same, and copy that checkpoint to `final/`."
+        best = self.train_to_end()
         processes.on_main(lambda: self.checkpoints.publish(best["step"]))
         return best
 

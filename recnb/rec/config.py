@@ -5,15 +5,16 @@
 # %% auto #0
 __all__ = ['PRESETS', 'RecConfig']
 
-# %% ../../nbs/rec/config.ipynb #d2570702
+# %% ../../nbs/rec/config.ipynb #45494e04
+from contextlib import suppress
 from typing import Any, Literal, Self
 
-from pydantic import field_validator, model_validator
+from pydantic import TypeAdapter, field_validator, model_validator
 
 from ..core.config import JobConfig, Location, Mapping, setting
-from .r2ec.templates import ITEM, SHORT_ITEM, SHORT_USER, USER, check_templates
+from .r2ec.templates import ITEM, SHORT_ITEM, SHORT_USER, USER, template_columns
 
-# %% ../../nbs/rec/config.ipynb #8aee5d07
+# %% ../../nbs/rec/config.ipynb #3a1feddc
 _OURS = {
     "lora_args": {"r": 16, "lora_alpha": 32},
     "gen_temperature": 1.0,
@@ -22,7 +23,8 @@ _OURS = {
     "negatives": "catalog",
     "warmup_steps": 0.1,
 }
-_SMALL = _OURS | {
+_SMALL = {
+    **_OURS,
     "model": "HuggingFaceTB/SmolLM2-135M-Instruct",
     "user_template": SHORT_USER,
     "item_template": SHORT_ITEM,
@@ -37,40 +39,79 @@ _SMALL = _OURS | {
     "save_steps": 20,
 }
 PRESETS: dict[str, dict[str, Any]] = {
-    "test": _SMALL
-    | {"model": "random:llama", "use_lora": False, "contrastive_steps": 2, "max_steps": 2, "learning_rate": 1e-3}
-    | {
+    "test": {
+        **_SMALL,
+        "model": "random:llama",
+        "use_lora": False,
+        "contrastive_steps": 2,
         "contrastive_batch_size": 8,
+        "max_steps": 2,
+        "learning_rate": 1e-3,
+        "warmup_steps": 0,
         "max_new_tokens": 6,
         "max_eval_samples": 24,
-        "warmup_steps": 0,
         "token_budget": 4096,
+        "sequence_epochs": 2,
+        "ranker_examples": 200,
+        "sasrec": False,
     },
-    "demo": _SMALL | {"contrastive_steps": 30, "contrastive_batch_size": 32, "max_steps": 8, "max_new_tokens": 24},
-    "cpu": _SMALL
-    | {
+    "demo": {
+        **_SMALL,
+        "contrastive_steps": 30,
+        "contrastive_batch_size": 32,
+        "max_steps": 8,
+        "max_new_tokens": 24,
+    },
+    "quick": {
+        **_SMALL,
+        "use_model": False,
+        "max_steps": 0,
+        "sasrec": False,
+    },
+    "cpu": {
+        **_SMALL,
         "contrastive_steps": 180,
         "contrastive_batch_size": 64,
         "max_steps": 40,
         "max_new_tokens": 32,
         "max_eval_samples": 2000,
+        "ranker_examples": 10_000,
     },
-    "gpu": _OURS
-    | {"model": "Qwen/Qwen2.5-1.5B-Instruct", "contrastive_steps": 1000, "contrastive_batch_size": 128}
-    | {"contrastive_learning_rate": 2e-4, "max_steps": 500, "train_batch_size": 24, "max_new_tokens": 128}
-    | {"eval_freq": 2, "eval_batch_size": 256, "token_budget": 8192, "max_valid_samples": 5000},
+    "gpu": {
+        **_OURS,
+        "model": "Qwen/Qwen2.5-1.5B-Instruct",
+        "contrastive_steps": 1000,
+        "contrastive_batch_size": 128,
+        "contrastive_learning_rate": 2e-4,
+        "max_steps": 500,
+        "train_batch_size": 24,
+        "max_new_tokens": 128,
+        "eval_freq": 2,
+        "eval_batch_size": 256,
+        "token_budget": 8192,
+        "max_valid_samples": 5000,
+        "sasrec_max_work": 1e12,
+    },
     "paper": {
         "blend": False,
+        "sasrec": False,
         "paper_filters": True,
         "item_statistics": "crawled",
         "mask_history": "window",
+        "ages_from": "target",
         "token_budget": 8192,
-    }
-    | {"warmup_steps": 32, "num_train_epochs": 10, "eval_freq": 8, "eval_on_start": True, "early_stopping_patience": 8}
-    | {"optim": "paged_adamw_8bit", "save_total_limit": 5, "lora_args": {"r": 4, "lora_alpha": 128}},
+        "warmup_steps": 32,
+        "num_train_epochs": 10,
+        "eval_freq": 8,
+        "eval_on_start": True,
+        "early_stopping_patience": 8,
+        "optim": "paged_adamw_8bit",
+        "save_total_limit": 5,
+        "lora_args": {"r": 4, "lora_alpha": 128},
+    },
 }
 
-# %% ../../nbs/rec/config.ipynb #2826ec6a
+# %% ../../nbs/rec/config.ipynb #5ffdb2c5
 class RecConfig(JobConfig):
     "Settings for training a reasoning recommender."
 
@@ -78,29 +119,53 @@ class RecConfig(JobConfig):
     data_fields = ("interactions", "items", "dataset_dir")
     implies_data = ("dataset_category",)
     safe_to_change = JobConfig.safe_to_change | {"use_vllm", "vllm_gpu_memory_utilization", "item_emb_batch_size"}
+    lacked_in_format_1 = {
+        "order": "time",
+        "ties": "file",
+        "repeats": False,
+        "min_rating": 0.0,
+        "item_columns": "",
+        "ages_from": "target",
+        "use_model": True,
+        "ranker_examples": 10_000,
+        "sequence_epochs": 12,
+        "sasrec_max_work": 1e15,
+    }
+    defaults_in_format_1 = {"sasrec": False}
 
     interactions: Location = setting("", "A table of user, item, time and perhaps rating; or of history and item.")
     items: Location = setting("", "A table of items: id, title and, optionally, description and more.")
     dataset_dir: Location = setting("", "Splits saved by the original R²ec code, in place of the two tables.")
     dataset_category: str = setting("", "The goods, as prompts name them. Alone, an Amazon 2023 category to download.")
     split: Literal["time", "leave-last-out"] = setting("time", "80 / 10 / 10 in time, or each user's last two events.")
+    order: Literal["time", "rows"] = setting("time", "`rows` is for files with no times. It implies `leave-last-out`.")
+    ties: Literal["hash", "file"] = setting(
+        "hash", "What orders events with one time: a hash of their ids, or the file."
+    )
+    repeats: bool = setting(False, "Keep a user's further events on an item, and recommend what they have had before.")
+    min_rating: float = setting(0, "An event rated lower stays in histories, but is no target; 0 is off.", ge=0)
+    item_columns: str = setting("", "Columns of `items` for the text signals, with commas, besides genres and brand.")
     columns: Mapping = setting({}, 'Column names that are not recognized, as in {"user": "reader", "title": "book"}.')
     time_format: str = setting("", "How dates are written, as in %d/%m/%Y, where the column cannot settle it.")
     paper_filters: bool = setting(False, "Filter items and dates as the paper does for Amazon 2023.")
     k_core: int = setting(0, "Keep only users and items with at least this many events.", ge=0)
     window_size: int = setting(20, "The most recent events that a prompt shows.", ge=1)
-    mask_history: Literal["all", "window"] = setting("all", "Which of a user's past items cannot be recommended.")
+    mask_history: Literal["all", "window", "none"] = setting("all", "Which past items cannot be recommended.")
+    ages_from: Literal["last", "target"] = setting("last", "The event from whose time a prompt's ages count back.")
     item_statistics: Literal["train", "crawled"] = setting(
         "train", "Mean ratings and counts from training events, or from the item table, which has seen the test period."
     )
 
-    user_template: str = setting(USER, "Jinja, with `category` and `history` (`title`, `rating`, `age`).")
-    item_template: str = setting(ITEM, "Jinja, with `category`, `title`, `rating`, `count` and `description`.")
+    user_template: str = setting(USER, "Jinja, with `category` and `history` (`title`, `rating`, `age`, item columns).")
+    item_template: str = setting(
+        ITEM, "Jinja, with `category`, `title`, `rating`, `count`, `description` and item columns."
+    )
     title_words: int = setting(40, "Words kept of a title.", ge=1)
     description_words: int = setting(100, "Words kept of a description.", ge=0)
     max_user_tokens: int = setting(2048, "Tokens for a user, reasoning included. The oldest events go first.", ge=1)
     max_item_tokens: int = setting(768, "Tokens for an item.", ge=1)
 
+    use_model: bool = setting(True, "Train and run the language model. If not, only its token embeddings are read.")
     model: Location = setting("gemma", "A hub id, a folder, `gemma` or `qwen`.")
     init_from: Location = setting("", "A checkpoint, or a finished run, of the same model to take the weights from.")
     use_lora: bool = setting(True, "Train LoRA adapters, or else all weights.")
@@ -142,10 +207,29 @@ class RecConfig(JobConfig):
     )
     vllm_gpu_memory_utilization: float = setting(0.4, "The engine's share of each GPU while it samples.", gt=0, le=1)
     item_emb_batch_size: int = setting(128, "The most items in one forward pass.", ge=1)
-    blend: bool = setting(True, "Add co-occurrence, text similarity and popularity, weighted as validation prefers.")
-    sasrec: bool = setting(False, "Train SASRec too, as a baseline.")
+    blend: bool = setting(True, "Rank by all signals, with a learned ranker, or else by the language model alone.")
+    ranker_examples: int = setting(30_000, "The most validation examples that the ranker is fitted on.", ge=1)
+    sequence_epochs: int = setting(12, "Passes of the sequence model, one of the signals; 0 leaves it out.", ge=0)
+    sasrec: bool = setting(True, "Train SASRec too, as a baseline.")
+    sasrec_max_work: float = setting(4e9, "SASRec is skipped where training examples × items is more than this.", ge=0)
     max_valid_samples: int = setting(0, "Like `max_eval_samples`, for validation alone,", ge=0)
     max_test_samples: int = setting(0, "and for the test split alone.", ge=0)
+
+    @classmethod
+    def implied_values(cls, given: dict[str, Any]) -> dict[str, Any]:
+        implied = super().implied_values(given)
+        if given.get("order") == "rows":
+            implied["split"] = "leave-last-out"
+        with suppress(ValueError):  # validation will say what is wrong with it
+            if TypeAdapter(bool).validate_python(given.get("repeats", False)):
+                implied["mask_history"] = "none"
+        return implied
+
+    @property
+    def named_columns(self) -> list[str]:
+        "The further item columns that the templates or `item_columns` ask for."
+        listed = {name.strip() for name in self.item_columns.split(",") if name.strip()}
+        return sorted(listed.union(*template_columns(self.user_template, self.item_template).values()))
 
     @field_validator("use_vllm", mode="before")
     @classmethod
@@ -166,5 +250,14 @@ class RecConfig(JobConfig):
             raise ValueError("RecPO compares probabilities between passes, so lora_dropout must be 0.")
         if self.max_steps and not (self.item_loss_weight or (self.token_loss_weight and self.group_size > 1)):
             raise ValueError("With item_loss_weight 0, RecPO needs a token_loss_weight and a group_size above 1.")
-        check_templates(self.user_template, self.item_template)
+        if self.order == "rows" and self.split == "time":
+            raise ValueError("With order rows there are no times to split by. Set split to leave-last-out.")
+        if self.repeats and self.mask_history != "none":
+            raise ValueError("With repeats, past items are targets, so mask_history must be none.")
+        if not self.use_model and (self.max_steps or self.contrastive_steps or self.init_from or not self.blend):
+            needs = "max_steps, contrastive_steps, init_from and blend false need"
+            raise ValueError(f"{needs} the language model, which use_model and the preset quick leave out.")
+        for name, columns in template_columns(self.user_template, self.item_template).items():
+            if columns and not (self.items or self.dataset_dir or self.dataset_category):
+                raise ValueError(f"{name} uses {min(columns)!r}, and there is no table of items to take it from.")
         return self

@@ -5,11 +5,12 @@
 # %% auto #0
 __all__ = ['from_tables', 'prepare', 'load_interactions']
 
-# %% ../../nbs/rec/data.ipynb #5a7c3343
+# %% ../../nbs/rec/data.ipynb #82c2a4bc
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from ..core.errors import InputError
@@ -17,35 +18,37 @@ from ..core.sources import split_files
 from ..core.tables import Table
 from .config import RecConfig
 from .datasets.amazon import download
-from .datasets.events import Interactions, split_events
+from .datasets.events import BASIC_COLUMNS, Interactions, details_of, split_events
 from .datasets.examples import SPLIT_NAMES, from_examples
 from .datasets.filters import filter_events
 from .datasets.reading import clean, events_of, read_interactions, read_items
 from .datasets.shop import synthetic_shop
 from .original import read_dataset_dir
 
-# %% ../../nbs/rec/data.ipynb #6fdae38c
+# %% ../../nbs/rec/data.ipynb #16fc86a7
 def _catalog(events: pd.DataFrame, metadata: pd.DataFrame, notes: Counter[str]) -> pd.DataFrame:
     "The items that have events, in order of id, so that the order of the item file changes nothing."
-    items = metadata.reindex(
-        pd.Index(events.item.unique()).sort_values(), columns=["title", "description", "rating", "count"]
-    )
+    details = list(details_of(metadata).columns.drop("paper_keeps", errors="ignore"))
+    items = metadata.reindex(pd.Index(events.item.unique()).sort_values(), columns=BASIC_COLUMNS + details)
     untitled = items.title.isna() | (items.title == "")
     notes["items with no title (their id is their text)"] = int(untitled.sum())
     title = items.index.to_series().where(untitled, items.title.astype(str))
-    return items.assign(title=title, description=items.description.astype("string").fillna("").astype(str))
+    texts = {name: items[name].astype("string").fillna("").astype(str) for name in ["description", *details]}
+    return items.assign(title=title, **texts)
 
 
 def _from_events(events: pd.DataFrame, items: Any, config: RecConfig) -> Interactions:
     notes = Counter[str]()
     if items is None and config.paper_filters:
         raise InputError("paper_filters needs items, with titles and prices. Or set paper_filters to false.")
-    metadata = pd.DataFrame() if items is None else read_items(items, config.columns, notes, events.item)
+    metadata = (
+        pd.DataFrame() if items is None else read_items(items, config.columns, notes, events.item, config.named_columns)
+    )
     paper_items = metadata.index[metadata.paper_keeps] if config.paper_filters else None
     if paper_items is not None and paper_items.empty:
         raise InputError("paper_filters drops every item: none has both a title and a price. Set it to false.")
-    events = filter_events(events, config.k_core, paper_items, notes)
-    return split_events(events, _catalog(events, metadata, notes), notes, config.split)
+    events = filter_events(events, config.k_core, paper_items, notes, config.repeats)
+    return split_events(events, _catalog(events, metadata, notes), notes, config.split, config.min_rating)
 
 
 def _from_examples(tables: list[tuple[str, Table]], items: Any, config: RecConfig) -> Interactions:
@@ -55,12 +58,12 @@ def _from_examples(tables: list[tuple[str, Table]], items: Any, config: RecConfi
 
     def catalog(events: pd.DataFrame) -> pd.DataFrame:
         if items is not None:
-            return _catalog(events, read_items(items, config.columns, notes, events.item), notes)
+            return _catalog(events, read_items(items, config.columns, notes, events.item, config.named_columns), notes)
         return _catalog(events, events[events.title != ""].groupby("item").title.first().map(clean).to_frame(), notes)
 
-    return from_examples(tables, catalog, notes, config.split, config.time_format)
+    return from_examples(tables, catalog, notes, config.split, config.time_format, config.repeats, config.min_rating)
 
-# %% ../../nbs/rec/data.ipynb #3976e66f
+# %% ../../nbs/rec/data.ipynb #3685fe71
 def _split_tables(folder: Path, columns: dict[str, str]) -> list[tuple[str, Table]]:
     files = split_files(folder)
     if len(files) > 1:
@@ -74,18 +77,18 @@ def from_tables(interactions: Any, items: Any, config: RecConfig) -> Interaction
     "Examples from a table of events or of examples and, unless it is None, a table of items: files or DataFrames."
     if isinstance(interactions, str | Path) and Path(interactions).is_dir():
         return _from_examples(_split_tables(Path(interactions), config.columns), items, config)
-    table = read_interactions(interactions, config.columns)
+    table = read_interactions(interactions, config.columns, order=config.order)
     if "history" in table.rows:
         return _from_examples([("", table)], items, config)
-    events = events_of(table, config.time_format)
+    events = events_of(table, config.time_format, config.order, config.ties)
     del table  # its text is larger than all that follows
     return _from_events(events, items, config)
 
-# %% ../../nbs/rec/data.ipynb #6c653e43
+# %% ../../nbs/rec/data.ipynb #d4b5074a
 def prepare(config: RecConfig) -> Interactions:
     "The data that `config` names, or the synthetic shop if it names none."
     if config.dataset_dir:
-        data = read_dataset_dir(config.dataset_dir)
+        data = read_dataset_dir(config.dataset_dir, config.named_columns, config.repeats, config.min_rating)
     elif config.interactions:
         data = from_tables(config.interactions, config.items or None, config)
     elif config.dataset_category:
@@ -95,13 +98,17 @@ def prepare(config: RecConfig) -> Interactions:
         data = from_tables(*synthetic_shop(), config.changed(paper_filters=False))
     if config.item_statistics == "train":
         data.use_training_statistics()
+    if config.min_rating and np.isnan(data.rating).all():
+        raise InputError("min_rating is set, but the events have no ratings. Name their column with `columns`.")
+    data.ages_from = config.ages_from
     return data
 
 
 def load_interactions(interactions: Any, items: Any = None, **settings: Any) -> Any:
     """`train`, `valid` and `test` as a `DatasetDict`, with a row per example and times in seconds.
 
-    `settings` are the job's: `window_size`, `split`, `columns`, `time_format`, `k_core` and `paper_filters`.
+    `settings` are the job's: `window_size`, `split`, `order`, `ties`, `repeats`, `min_rating`, `columns`,
+    `time_format`, `k_core` and `paper_filters`.
     """
     from datasets import Dataset, DatasetDict
 

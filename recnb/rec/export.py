@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['USERS_AT_A_TIME', 'export_recommendations']
 
-# %% ../../nbs/rec/export.ipynb #9903441e
+# %% ../../nbs/rec/export.ipynb #0d9c16b2
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -17,12 +17,15 @@ from tqdm.auto import tqdm
 from ..core.errors import InputError
 from ..core.runs import replacing
 from .datasets.events import by_user
-from .datasets.reading import events_of, read_interactions
+from .datasets.filters import without_repeats
+from .evaluation.evaluator import masked_window
+from .histories import History
 from .recommender import Recommender
+from .updates import read_events
 
 USERS_AT_A_TIME = 1024
 
-# %% ../../nbs/rec/export.ipynb #dece139a
+# %% ../../nbs/rec/export.ipynb #6984c43d
 def _write_csv(rows: pd.DataFrame, path: Path) -> None:
     texts = rows.select_dtypes(exclude="number")
     safe = {name: text.str.replace(r"^([=+\-@\t\r])", r"'\1", regex=True) for name, text in texts.items()}
@@ -36,29 +39,49 @@ _WRITERS = {
 }
 
 
+def _rows(recommender: Recommender, users: Any, histories: list[History], **options: Any) -> pd.DataFrame:
+    rows = [
+        {"user_id": user, "rank": rank, "item_id": item, "title": title, "score": score, "because": because}
+        | ({"reasoning": best.reasoning} if recommender.reasoning else {})
+        for user, best in zip(users, recommender.answer(histories, **options), strict=True)
+        for rank, (item, title, score, because) in enumerate(
+            zip(best.items, best.titles, best.scores, best.because, strict=True), 1
+        )
+    ]
+    return pd.DataFrame(rows)
+
+
 def export_recommendations(
-    recommender: Recommender, interactions: Any, path: str | Path, k: int = 10, now: Any = None
+    recommender: Recommender,
+    interactions: Any,
+    path: str | Path,
+    k: int = 10,
+    now: Any = None,
+    only: Any = None,
+    exclude: Any = None,
 ) -> None:
     "Write `k` items for each user in `interactions`, given all their events, to a new CSV, JSON Lines or Parquet file."
-    path, config = Path(path).expanduser(), recommender.model.prompter.config
+    path, config = Path(path).expanduser(), recommender.config
     if path.suffix not in _WRITERS or path.exists() or not path.parent.is_dir():
         raise InputError(f"{path} must be a new file in an existing folder, and end in one of {', '.join(_WRITERS)}.")
-    table = read_interactions(interactions, config.columns)
-    if "history" in table.rows:
-        raise InputError(f"{table.source} holds ready-made examples. Give a table of events.")
-    events = events_of(table, config.time_format).drop_duplicates(["user", "item"])
+    events = without_repeats(read_events(interactions, config), config.repeats)
+    unknown = [name for name in events.item.unique() if not recommender.read.find(name, loosely=False).rows]
+    if len(unknown) == events.item.nunique():
+        raise InputError(
+            f"None of the events' items is in the catalog, whose ids are like {recommender.items.index[0]!r}."
+        )
+    if unknown:
+        print(f"{len(unknown):,} items, such as {unknown[0]!r}, are not in the catalog, and are read as plain titles.")
     order, users, first = by_user(events)
     events, starts, parts = events.iloc[order].drop(columns="user"), np.append(np.unique(first), len(first)), []
+    events = events.drop(columns="time") if config.order == "rows" else events
     for at in tqdm(range(0, len(starts) - 1, USERS_AT_A_TIME), unit_scale=USERS_AT_A_TIME, unit="user", delay=5):
         bounds = starts[at : at + USERS_AT_A_TIME + 1]
         records = events.iloc[bounds[0] : bounds[-1]].to_dict("records")
-        histories = [records[start:end] for start, end in pairwise(bounds - bounds[0])]
-        rows = [
-            {"user_id": user, "rank": rank, "item_id": item, "title": title, "score": score}
-            | ({"reasoning": best.reasoning} if recommender.reasoning else {})
-            for user, best in zip(users[bounds[:-1]], recommender.recommend(histories, k, now), strict=True)
-            for rank, (item, title, score) in enumerate(zip(best.items, best.titles, best.scores, strict=True), 1)
+        histories = [
+            recommender.read(records[start:end], now, masked_window(config), loosely=False)
+            for start, end in pairwise(bounds - bounds[0])
         ]
-        parts.append(pd.DataFrame(rows))
+        parts.append(_rows(recommender, users[bounds[:-1]], histories, k=k, only=only, exclude=exclude))
     with replacing(path) as partial:
         _WRITERS[path.suffix](pd.concat(parts), partial)

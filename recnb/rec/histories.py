@@ -5,12 +5,12 @@
 # %% auto #0
 __all__ = ['moment', 'History', 'HistoryReader']
 
-# %% ../../nbs/rec/histories.ipynb #c2832d4e
+# %% ../../nbs/rec/histories.ipynb #0436d3f9
 import math
+import time
 import unicodedata
 from collections.abc import Mapping
 from datetime import datetime
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,10 +19,12 @@ import pandas as pd
 from ..core.cells import is_list
 from ..core.errors import InputError
 from ..core.times import epoch_seconds
-from .datasets.events import Event
+from .datasets.events import Event, details_of
 from .datasets.reading import clean
+from .ranking.catalog import real_titles
+from .titles import Match, TitleIndex
 
-# %% ../../nbs/rec/histories.ipynb #5ed3798b
+# %% ../../nbs/rec/histories.ipynb #3939a7bb
 def moment(when: Any) -> float:
     "One time, as seconds since 1970."
     if isinstance(when, int | float | np.number):
@@ -33,8 +35,8 @@ def moment(when: Any) -> float:
         raise InputError(f"A time is an epoch time, a datetime, or text such as 2024-03-01; got {when!r}.") from None
 
 
-def _fields(entry: Any) -> tuple[str, float, float]:
-    "An entry's name, rating and time. What it leaves out is NaN."
+def _fields(entry: Any) -> tuple[str, bool, float, float]:
+    "An entry's name, whether that was text, its rating and its time. What it leaves out is NaN."
     given = entry if isinstance(entry, Mapping) else {"item": entry}
     if given.keys() - {"item", "rating", "time"} or not isinstance(given.get("item"), str | int | np.integer):
         raise InputError(f"An event is an id, a title, or a dict with item and perhaps rating and time; got {entry!r}.")
@@ -43,43 +45,53 @@ def _fields(entry: Any) -> tuple[str, float, float]:
     except TypeError, ValueError:
         raise InputError(f"A rating is a number; got {given['rating']!r}.") from None
     when = math.nan if given.get("time") is None else moment(given["time"])
-    return unicodedata.normalize("NFC", str(given["item"]).strip()), rating, when
+    return unicodedata.normalize("NFC", str(given["item"]).strip()), isinstance(given["item"], str), rating, when
 
-# %% ../../nbs/rec/histories.ipynb #c2930655
+# %% ../../nbs/rec/histories.ipynb #d51e634e
 class History(NamedTuple):
     events: list[Event]
     seen: list[int]  # the catalog's rows to mask
-    unknown: list[str]
-
-
-def _title_key(title: str) -> str:
-    return unicodedata.normalize("NFC", title).casefold()
+    matched: dict[str, str]  # the title that each name was taken for, unless it was an id
+    nearest: dict[str, list[str]]  # for each name that was taken for none
 
 
 class HistoryReader:
-    "Reads histories against a catalog's `titles`, which are indexed by id."
+    "Reads histories against a catalog. `ages_from` is the run's setting."
 
-    def __init__(self, titles: pd.Series) -> None:
-        self.ids, self.titles = titles.index, titles.tolist()
+    def __init__(self, items: pd.DataFrame, ages_from: str = "last") -> None:
+        self.ids, self.titles, self.ages_from = items.index, items.title.tolist(), ages_from
+        self.index = TitleIndex(real_titles(items).tolist())
+        self.details = {name: column.fillna("").tolist() for name, column in details_of(items).items()}
 
-    @cached_property
-    def _by_title(self) -> dict[str, list[int]]:
-        rows: dict[str, list[int]] = {}
-        for row, title in enumerate(self.titles):
-            rows.setdefault(_title_key(title), []).append(row)
-        return rows
+    def find(self, name: str, loosely: bool = True) -> Match:
+        if name in self.ids:
+            return Match(row := self.ids.get_loc(name), [row], [])
+        return self.index.find(clean(name)) if loosely else self.index.exact(clean(name))
 
-    def _find(self, name: str) -> list[int]:
-        "The item with this id, or else all with this title."
-        return [self.ids.get_loc(name)] if name in self.ids else self._by_title.get(_title_key(clean(name)), [])
+    def _event(self, name: str, row: int, rating: float, age: float) -> Event:
+        if row < 0:
+            return Event(name, rating, age)
+        return Event(self.titles[row], rating, age, row, {name: column[row] for name, column in self.details.items()})
 
-    def __call__(self, history: Any, now: float, window: int | None = None) -> History:
+    def __call__(self, history: Any, now: Any = None, window: int | None = None, loosely: bool = True) -> History:
         "`window` is how many of the last events are masked, if not all."
-        if not is_list(history) or not len(history):
-            raise InputError(f"A history is a list of at least one item id or title, oldest first; got {history!r}.")
-        events, matches = [], []
-        for name, rating, when in map(_fields, history):
-            matches.append(rows := self._find(name))
-            events.append(Event(self.titles[rows[0]] if rows else name, rating, now - when, rows[0] if rows else -1))
-        seen = [row for rows in matches[-(window or len(matches)) :] for row in rows]
-        return History(events, seen, [event.title for event in events if event.item < 0])
+        if not is_list(history):
+            raise InputError(f"A history is a list of item ids or titles, oldest first; got {history!r}.")
+        entries = list(map(_fields, history))
+        if now is not None:
+            now = moment(now)
+        elif self.ages_from == "last":
+            now = max((when for *_, when in entries if not math.isnan(when)), default=math.nan)
+        else:
+            now = time.time()
+        read, masked = History([], [], {}, {}), len(entries) if window is None else window
+        for place, (name, is_text, rating, when) in enumerate(entries):
+            match = self.find(name, loosely and is_text)
+            read.events.append(self._event(name, match.row, rating, now - when))
+            if place >= len(entries) - masked:
+                read.seen.extend(match.rows)
+            if match.row < 0:
+                read.nearest[name] = match.nearest
+            elif name not in self.ids:
+                read.matched[name] = self.titles[match.row]
+        return read

@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['read_dataset_dir', 'write_dataset_dir']
 
-# %% ../../nbs/rec/original.ipynb #b5d0a408
+# %% ../../nbs/rec/original.ipynb #f88281c4
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ from .datasets.reading import read_interactions, read_items
 _FIELDS = ("item_id", "rating", "timestamp")
 _COLUMNS = ["user_id", *_FIELDS, *(f"history_{name}" for name in _FIELDS)]
 
-# %% ../../nbs/rec/original.ipynb #1f85be8c
+# %% ../../nbs/rec/original.ipynb #f337fbd3
 def _open(folder: str | Path) -> Any:
     from datasets import load_from_disk
 
@@ -38,15 +39,19 @@ def _open(folder: str | Path) -> Any:
     return saved
 
 
-def read_dataset_dir(folder: str | Path) -> Interactions:
+def read_dataset_dir(
+    folder: str | Path, named: Sequence[str] = (), repeats: bool = False, min_rating: float = 0
+) -> Interactions:
     "The splits in `folder`. Items are known by their `parent_asin` where they have a distinct one."
     saved, notes = _open(folder), Counter[str]()
     info = saved["item_info"].to_pandas().query("item_id != 0").drop_duplicates("item_id")
-    items = read_items(info.drop(columns="parent_asin", errors="ignore"), {}, notes).drop(columns="paper_keeps")
+    items = read_items(info.drop(columns="parent_asin", errors="ignore"), {}, notes, named=named).drop(
+        columns="paper_keeps"
+    )
     tables = [
         (name, read_interactions(saved[name].select_columns(_COLUMNS), {}, f"{folder}/{name}")) for name in SPLITS
     ]
-    data = from_examples(tables, lambda _: items, notes)
+    data = from_examples(tables, lambda _: items, notes, repeats=repeats, min_rating=min_rating)
     if "parent_asin" in info and info.parent_asin.is_unique:
         data.items.index = pd.Index(info.parent_asin.astype(str), name="item")
     return data

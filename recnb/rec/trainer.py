@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['rec_schedule', 'RecPOTrainer']
 
-# %% ../../nbs/rec/trainer.ipynb #a5fcbd5e
+# %% ../../nbs/rec/trainer.ipynb #425c21cd
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from ..core import processes
 from ..core.losses import carry
-from ..core.runs import Run, replacing, write_json
+from ..core.runs import Run, replacing
 from ..core.schedule import Schedule, Stage, main_stage
 from ..core.training import JobTrainer
 from ..lm.engine import VllmSampler, wants_vllm
@@ -27,14 +27,11 @@ from ..lm.samplers import Sampler, drawn_after
 from ..lm.sampling import Rollout
 from .config import RecConfig
 from .datasets.events import Interactions
-from .evaluation.blend import MODEL, judge, tune
 from .evaluation.evaluator import Evaluator, masked_window
 from .r2ec import recpo
 from .r2ec.collators import RecBatch, RecCollator
-from .r2ec.model import RecModel
+from .r2ec.model import RecModel, cosine_scorer
 from .r2ec.negatives import Negatives
-from .recommender import Recommender
-from .signals import REACH, Signals
 
 # %% ../../nbs/rec/trainer.ipynb #0da39c09
 def rec_schedule(config: RecConfig, data: Interactions) -> Schedule:
@@ -106,18 +103,18 @@ def _recpo_losses(
         metrics |= {name: metrics.get(name, 0) + share * mean for name, mean in means.items()}
         yield share * recpo.recpo_loss(token_term, item_term, config)
 
-# %% ../../nbs/rec/trainer.ipynb #e06bffec
+# %% ../../nbs/rec/trainer.ipynb #9ec3c43c
 class RecPOTrainer(JobTrainer):
     "Trains `model` on `data`: `contrastive_steps` without reasoning, then RecPO."
 
-    monitor = "ndcg@10"
+    monitor = "model_ndcg@10"
     job: RecConfig
 
     def __init__(self, model: RecModel, data: Interactions, config: RecConfig, run: Run) -> None:
         collator = RecCollator(data, model.prompter)
         super().__init__(model.lm.model, model.lm.tokenizer, config, run, rec_schedule(config, data), collator)
         self.rec, self.lm, self.data = model, model.lm, data
-        self.evaluator, self.signals = Evaluator(data, "valid", config), Signals.learn(data)
+        self.evaluator = Evaluator(data, "valid", config)
         self.negatives = Negatives(data, config)
         self.table: Tensor | None = None
         policy = Policy(config.gen_temperature, config.gen_top_k, config.gen_top_p)
@@ -171,19 +168,15 @@ class RecPOTrainer(JobTrainer):
     def validate(self) -> dict[str, float]:
         step = self.state.global_step
         reasoning, table = self.reasons_at(step), self.rec.embed_items(self.data.items, self.run.progress)
-        recommender = Recommender(self.rec, self.data.items, table, reasoning, self.signals, {MODEL: 1.0})
-        histories = self.data.histories(self.evaluator.examples, max(self.job.window_size, REACH))
+        histories = self.data.histories(self.evaluator.examples, self.job.window_size)
         task = f"validating {'with' if reasoning else 'without'} reasoning"
-        scorers, _ = recommender.scorers(histories, self.run.progress, task)
-        if self.job.blend:
-            recommender.weights = processes.on_main(lambda: tune(self.evaluator, scorers))
-        metrics, ranks = judge(self.evaluator, scorers, recommender.weights)
+        users, _ = self.rec.embed_users(histories, reasoning, self.run.progress, task)
+        metrics = self.evaluator(cosine_scorer(users, table)).metrics()
         if folder := self.own_checkpoint():
-            recommender.save_catalog(folder)
-            write_json(folder / "valid_ranks.json", {name: one.tolist() for name, one in ranks.items()})
+            save_file({"embeddings": table}, folder / "items.safetensors")
         if self.schedule.locate(step)[0].name == "contrastive" or not step or self.schedule.periodic(step):
             self.table = table
-        return metrics
+        return metrics | {f"model_{name}": metrics[name] for name in ("hit_rate@10", "ndcg@10")}
 
     def save_extras(self, folder: Path) -> None:
         if self.table is not None:

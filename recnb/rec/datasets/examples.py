@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SPLIT_NAMES', 'from_examples']
 
-# %% ../../../nbs/rec/datasets/05_examples.ipynb #647c0f64
+# %% ../../../nbs/rec/datasets/05_examples.ipynb #be23ef59
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -18,7 +18,7 @@ from ...core.errors import InputError
 from ...core.sources import VALIDATION
 from ...core.tables import Table
 from ...core.times import seconds
-from .events import SPLITS, Interactions, cut
+from .events import SPLITS, Interactions, cut, is_liked
 
 SPLIT_NAMES = {"train": "train", "training": "train", "test": "test"} | dict.fromkeys(VALIDATION, "valid")
 
@@ -50,7 +50,7 @@ def _rows(table: Table, split: str, time_format: str) -> pd.DataFrame:
         time=[event[2] for event in rows.event],
     )
 
-# %% ../../../nbs/rec/datasets/05_examples.ipynb #1455ec9d
+# %% ../../../nbs/rec/datasets/05_examples.ipynb #e7516c31
 def _unpadded(rows: pd.DataFrame, notes: Counter[str]) -> pd.DataFrame:
     "An id that is never a target, and is doubled at an end of some history, is padding."
     ends = [pair for past in rows.past if len(past) > 1 for pair in (past[:2], past[-2:])]
@@ -79,21 +79,21 @@ def _runs(rows: pd.DataFrame) -> Iterator[list[int]]:
             yield run
 
 
-def _chain(rows: pd.DataFrame, notes: Counter[str]) -> pd.DataFrame:
+def _chain(rows: pd.DataFrame, notes: Counter[str], repeats: bool) -> pd.DataFrame:
     "The events, run by run. A target has its example's `row`."
     users, pasts, targets, events = rows.user.tolist(), rows.past.tolist(), rows.event.tolist(), []
     for number, run in enumerate(_runs(rows)):
         user, seen = users[run[0]] or f"user {number}", {event[0] for event in pasts[run[0]]}
         events += [(number, user, *event, -1) for event in pasts[run[0]]]
         for row in run:
-            repeat = targets[row][0] in seen
+            repeat = targets[row][0] in seen and not repeats
             notes["examples whose target the user has had before (dropped)"] += repeat
             notes["examples with no history (dropped)"] += not seen
             events.append((number, user, *targets[row], -1 if repeat or not seen else row))
             seen.add(targets[row][0])
     return pd.DataFrame(events, columns=["run", "user", "item", "rating", "time", "title", "row"])
 
-# %% ../../../nbs/rec/datasets/05_examples.ipynb #80cef803
+# %% ../../../nbs/rec/datasets/05_examples.ipynb #b13140cf
 def _splits(
     events: pd.DataFrame, rows: pd.DataFrame, first: np.ndarray, how: str, notes: Counter[str]
 ) -> dict[str, np.ndarray]:
@@ -107,13 +107,26 @@ def _splits(
         raise InputError(f"The examples come in splits, but there is no usable {empty[0]} example.")
     return {name: examples[named == name] for name in SPLITS}
 
-# %% ../../../nbs/rec/datasets/05_examples.ipynb #2e03eeaf
+
+def _known(events: pd.DataFrame, past: list[np.ndarray], held_out: list[np.ndarray]) -> np.ndarray:
+    "The events that lead to the `past` examples or, if the others all come later, that happened by the last of them."
+    time, earlier, later = events.time.to_numpy(float), np.concatenate(past), np.concatenate(held_out)
+    is_past = pd.Series(events.index.isin(earlier))
+    leads_to_past = is_past[::-1].groupby(events.run).cummax()[::-1].to_numpy()
+    end = time[earlier].max()
+    known = leads_to_past | (time <= end) & (time[later] >= end).all()
+    known[later] = False
+    return known
+
+# %% ../../../nbs/rec/datasets/05_examples.ipynb #a5f9c1a8
 def from_examples(
     tables: Sequence[tuple[str, Table]],
     catalog: Callable[[pd.DataFrame], pd.DataFrame],
     notes: Counter[str],
     how: str = "time",
     time_format: str = "",
+    repeats: bool = False,
+    min_rating: float = 0,
 ) -> Interactions:
     "Each table comes with its split, or an empty name. `catalog` gives the items, once it is told the events."
     rows = pd.concat([_rows(table, split, time_format) for split, table in tables], ignore_index=True)
@@ -123,17 +136,20 @@ def from_examples(
         raise InputError(
             f"{tables[0][1].source}: no id in a history is any row's item. Do both columns use the same ids?"
         )
-    events = _chain(rows, notes)
+    events = _chain(rows, notes, repeats)
+    rating = events.rating.to_numpy(float)
+    liked = is_liked(rating, min_rating)
+    notes["examples rated below min_rating (dropped)"] = int(((events.row >= 0) & ~liked).sum())
+    events["row"] = events.row.where(liked, -1)
     items, first = catalog(events), np.searchsorted(events.run, events.run)
     item, time = items.index.get_indexer(events.item), events.time.to_numpy(float)
     if (item < 0).any():
         raise InputError(f"The item {events.item[item < 0].iloc[0]} is not in the catalog.")
     splits = _splits(events, rows, first, how, notes)
 
-    trained = pd.Series(events.index.isin(splits["train"]))
-    held, end = np.concatenate([splits["valid"], splits["test"]]), time[splits["train"]].max()
-    leads_to_training = trained[::-1].groupby(events.run).cummax()[::-1].to_numpy()
-    in_training = leads_to_training | (time <= end) & (time[held] >= end).all()
-    in_training[held] = False
-    rating = events.rating.to_numpy(float)
-    return Interactions(items, pd.Categorical(events.user), item, rating, time, first, in_training, splits, notes)
+    train, valid, test = splits.values()
+    in_training = _known(events, [train], [valid, test])
+    in_sequence = time[test].min() >= time[valid].max() if rows.split.any() else how == "time"
+    before_test = in_training | _known(events, [train, valid], [test]) if in_sequence else in_training
+    user = pd.Categorical(events.user)
+    return Interactions(items, user, item, rating, time, first, in_training, before_test, liked, splits, notes)

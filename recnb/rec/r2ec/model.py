@@ -5,9 +5,11 @@
 # %% auto #0
 __all__ = ['CHUNK', 'RecModel', 'cosine_scorer']
 
-# %% ../../../nbs/rec/r2ec/03_model.ipynb #04fbba06
+# %% ../../../nbs/rec/r2ec/03_model.ipynb #8a56d2b1
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
 
 import pandas as pd
 import torch
@@ -16,8 +18,10 @@ from torch import Tensor
 
 from ...core import processes
 from ...core.runs import Progress, no_progress
+from ...lm.loading import max_positions
 from ...lm.model import LanguageModel
 from ...lm.sampling import greedy
+from ..config import RecConfig
 from ..datasets.events import Event
 from ..evaluation.evaluator import Scorer
 from .prompts import Prompter
@@ -25,13 +29,18 @@ from .templates import TAG
 
 CHUNK = 8192  # prompts tokenized at a time
 
-# %% ../../../nbs/rec/r2ec/03_model.ipynb #856c90e5
+# %% ../../../nbs/rec/r2ec/03_model.ipynb #8541c695
 @dataclass
 class RecModel:
     "Embeds users and items for inference, as unit vectors. In a job, each process embeds its share."
 
     lm: LanguageModel
     prompter: Prompter
+
+    @classmethod
+    def saved(cls, folder: Path, config: RecConfig) -> Self:
+        lm = LanguageModel.saved(folder, config.model, config.dtype)
+        return cls(lm, Prompter(lm.tokenizer, config, max_positions(lm.config)))
 
     def embed_items(self, items: pd.DataFrame, progress: Progress = no_progress) -> Tensor:
         parts = processes.collect(lambda: self._embed_items(items.iloc[processes.part(len(items))], progress))

@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['Prompter']
 
-# %% ../../../nbs/rec/r2ec/02_prompts.ipynb #4a661f9f
+# %% ../../../nbs/rec/r2ec/02_prompts.ipynb #fcaa9a7c
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -39,7 +39,7 @@ def _words(text: str, count: int) -> str:
     "The first `count` words, and no more characters than those could need: some scripts have no spaces."
     return " ".join(text[: 20 * count].split()[:count])
 
-# %% ../../../nbs/rec/r2ec/02_prompts.ipynb #4d67a3e7
+# %% ../../../nbs/rec/r2ec/02_prompts.ipynb #0bb90d74
 class Prompter:
     "Builds the prompts of a run. `positions` is the model's own limit on length, if it has one."
 
@@ -50,6 +50,7 @@ class Prompter:
         self.tag = self.ending.closing
         self.user_limit = min(config.max_user_tokens, positions or 10**9) - config.max_new_tokens - len(self.tag)
         self.item_limit = min(config.max_item_tokens, positions or 10**9) - len(self.tag)
+        self.columns = config.named_columns
         self.users([[Event("?")]])  # limits that nothing fits in are refused now
         self.items(pd.DataFrame([{"title": "?", "description": "", "rating": math.nan, "count": math.nan}]))
 
@@ -71,6 +72,10 @@ class Prompter:
                 [prompts[index]] = self._encode([write(subject)])
         return prompts
 
+    def _details(self, item: Mapping[Any, Any]) -> dict[str, str]:
+        "The item's further columns that the templates may use. One that it lacks is empty."
+        return {name: _words(item.get(name, ""), self.config.title_words) for name in self.columns}
+
     def users(self, histories: Sequence[Sequence[Event]]) -> list[Tokens]:
         "A prompt for each history, ending where the reasoning begins."
 
@@ -80,7 +85,8 @@ class Prompter:
         words, window = self.config.title_words, self.config.window_size
         shown = [
             [
-                {"title": _words(e.title, words), "rating": _number(e.rating), "age": _age(e.age)}
+                self._details(e.details)
+                | {"title": _words(e.title, words), "rating": _number(e.rating), "age": _age(e.age)}
                 for e in history[-window:]
             ]
             for history in histories
@@ -97,11 +103,13 @@ class Prompter:
 
         shown = [
             {
-                "title": _words(title, self.config.title_words),
-                "description": _words(text, self.config.description_words),
+                **self._details(item),
+                "title": _words(item["title"], self.config.title_words),
+                "description": _words(item["description"], self.config.description_words),
+                "rating": _number(item["rating"]),
+                "count": "" if math.isnan(item["count"]) else int(item["count"]),
             }
-            | {"rating": _number(rating), "count": "" if math.isnan(count) else int(count)}
-            for title, text, rating, count in items[["title", "description", "rating", "count"]].itertuples(index=False)
+            for item in items.to_dict("records")
         ]
         prompts = self._fit(shown, write, _shorter_item, self.item_limit, "max_item_tokens and the model")
         return [prompt + self.tag for prompt in prompts]
