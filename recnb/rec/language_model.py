@@ -56,11 +56,11 @@ def load_model(config: RecConfig) -> RecModel:
         set_peft_model_state_dict(model, load_file(start / "adapter_model.safetensors"))
     return RecModel(LanguageModel(model, tokenizer, config.dtype), prompter)
 
-# %% ../../nbs/rec/language_model.ipynb #7707b20e
+# %% ../../nbs/rec/language_model.ipynb #4c383525
 def train_model(
     config: RecConfig, data: Interactions, run: Run, shown: np.ndarray
 ) -> tuple[Path, dict[str, Any], list[str]]:
-    "The best checkpoint, its results and, if RecPO ran but was not chosen, how that reasons about the `shown` examples."
+    "The best checkpoint, its results and, if RecPO ran but was not chosen, its reasonings on `shown` examples."
     trainer = RecPOTrainer(load_model(config), data, config, run)
     best = trainer.train_to_end()
     ends = {line["stage"]: line for line in processes.on_main(trainer.checkpoints.validations)}
