@@ -13,6 +13,6 @@ NOTEBOOKS = Path(__file__).parent.parent / "nbs"
 
 @pytest.mark.parametrize("package", ["lm", "rec", "instruct", "locost"])
 def test_notebooks(package, subtests):
-    for path in sorted((NOTEBOOKS / package).glob("*.ipynb")):
+    for path in sorted((NOTEBOOKS / package).rglob("*.ipynb")):
         with subtests.test(path.stem):
             assert "__builtins__" in run_notebook(path)  # the cells hold the assertions

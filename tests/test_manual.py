@@ -23,7 +23,7 @@ def blocks(pages, language):
 
 
 def test_no_link_is_broken(root, pages):
-    assert not list(broken([*pages, *root.glob("nbs/*.ipynb"), *root.glob("nbs/*/*.ipynb")]))
+    assert not list(broken([*pages, *root.glob("nbs/**/*.ipynb")]))
 
 
 def test_the_parameters_page_is_current(root):

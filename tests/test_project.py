@@ -57,11 +57,12 @@ def test_the_wheel_holds_everything_and_runs_a_job_elsewhere(root, copy, tmp_pat
 
 
 def test_imports_go_one_way(root):
-    for path in (root / "recnb").glob("*/*.py"):
+    for path in (root / "recnb").glob("*/**/*.py"):
+        parts = path.relative_to(root / "recnb").parts
         imports = [node for node in ast.walk(ast.parse(path.read_text("utf-8"))) if isinstance(node, ast.ImportFrom)]
-        used = {node.module.split(".")[0] for node in imports if node.level == 2}
+        used = {node.module.split(".")[0] for node in imports if node.level == len(parts)}
         used |= {node.module.split(".")[1] for node in imports if (node.module or "").startswith("recnb.")}
-        assert used <= LAYERS[path.parent.name] | {path.parent.name}, path
+        assert used <= LAYERS[parts[0]] | {parts[0]}, path
 
 
 @pytest.mark.parametrize("job", ["train", "train_instruct", "train_locost"])
