@@ -35,11 +35,25 @@ USES = {
 }
 
 
+def unpack(version, folder):
+    with tarfile.open(Path(__file__).parent / f"stored/format-{version}.tar.xz") as archive:
+        archive.extractall(folder)
+
+
+def test_a_recommender_of_format_1_gives_the_answers_that_it_gave(tmp_path):
+    unpack(1, tmp_path)
+    recommender = Recommender.from_run(tmp_path / "train-830726a4", "float32")
+    recommender.save(tmp_path / "saved")
+    for opened in (recommender, Recommender.from_run(tmp_path / "saved", "float32")):
+        best = opened.recommend(["P000", "Chess Clock", "A kite"], k=4)
+        assert best.items == ["P105", "P100", "P108", "P102"] and opened.config.ties == "file"
+        assert best.scores == pytest.approx([0.715803, 0.664307, 0.560941, 0.556463], abs=1e-5)
+
+
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 @pytest.mark.parametrize("name", JOBS)
 def test_a_stored_run_opens_and_is_lengthened(tmp_path, name, version):
-    with tarfile.open(Path(__file__).parent / f"stored/format-{version}.tar.xz") as archive:
-        archive.extractall(tmp_path)
+    unpack(version, tmp_path)
     (job, kind, own), (report, use) = JOBS[name], USES[name]
     config = kind(output_dir=tmp_path, **COMMON | own)
     run = Run(config.folder)  # the same command finds it, though its name is a hash of the settings
