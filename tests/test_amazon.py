@@ -46,7 +46,7 @@ def server(tmp_path, monkeypatch):
 
 def test_a_category_alone_is_downloaded_once(server):
     config = RecConfig(dataset_category="Hobbies")
-    assert config.preset != "demo" and prepare(config).fingerprint() == prepare(RecConfig()).fingerprint()
+    assert config.preset != "demo" and prepare(config).fingerprint() == prepare(RecConfig(preset="test")).fingerprint()
     filtered = prepare(config.changed(paper_filters=True))
     assert filtered.notes["events outside the paper's dates or the k-core (dropped)"] > 0
     assert server.asked == [RATINGS, METADATA]

@@ -19,7 +19,7 @@ from .runs import Run, check_same, replacing
 TRAINING_STATE = ["optimizer*", "scheduler*", "rng_state*", "trainer_state*", "training_*", "complete", "partial-*"]
 TRAINING_STATE += ["global_step*", "latest", "zero_to_fp32.py", "*_fsdp*"]  # DeepSpeed's and FSDP's
 
-# %% ../../nbs/core/checkpoints.ipynb #62f584d3
+# %% ../../nbs/core/checkpoints.ipynb #e6c53db2
 class Checkpoints:
     "A run's checkpoints, ranked by the logged value `monitor`. Losses are better low, and all else high."
 
@@ -77,8 +77,12 @@ class Checkpoints:
             number = int(folder.name.removeprefix("checkpoint-"))
             if number > step or number not in whole:
                 self.remove(number)
-        with replacing(self.run.folder / "metrics.jsonl") as partial:
-            partial.write_text("".join(json.dumps(line) + "\n" for line in lines if line["step"] <= step), "utf-8")
+        logs = {"metrics.jsonl": lines}
+        if (self.run.folder / "rollouts.jsonl").exists():
+            logs["rollouts.jsonl"] = self.run.lines_from(0, "rollouts.jsonl")[0]
+        for name, own in logs.items():
+            with replacing(self.run.folder / name) as partial:
+                partial.write_text("".join(json.dumps(line) + "\n" for line in own if line["step"] <= step), "utf-8")
         self._validations, self._read = [], 0
 
     def publish(self, step: int) -> None:

@@ -103,7 +103,7 @@ class Settings(BaseModel):
     save_total_limit: int = setting(2, "Recent checkpoints to keep, besides the best; 0 keeps all.", ge=0)
     cleanup_previous_checkpoints: bool = setting(False, "Keep only the newest checkpoint and the best.")
 
-# %% ../../nbs/core/config.ipynb #c256616d
+# %% ../../nbs/core/config.ipynb #58b51bdd
 NEVER_INHERITED = {"run_name", "output_dir", "resume_from_checkpoint", "report_to"}
 
 
@@ -121,9 +121,9 @@ class JobConfig(Settings):
         | {"save_total_limit", "cleanup_previous_checkpoints", "token_budget", "gradient_checkpointing"}
         | {"eval_batch_size", "early_stopping_patience", "report_to"}
     )
-    # What format 1 did in place of the settings that it lacked, and its values for defaults that have changed since.
+    # What format 1 did in place of the settings that it lacked, and its presets' values that have changed since.
     lacked_in_format_1: ClassVar[dict[str, Any]] = {}
-    defaults_in_format_1: ClassVar[dict[str, Any]] = {}
+    presets_in_format_1: ClassVar[dict[str, dict[str, Any]]] = {}
 
     _given: dict[str, Any] = PrivateAttr(default_factory=dict)
 
@@ -137,7 +137,8 @@ class JobConfig(Settings):
         self._fill({"dtype": "float32"} | given, {}, lambda: "cpu")
         stored = {}
         with suppress(InputError):  # a command that format 1 would refuse has no run of that format
-            self._fill(given, self.lacked_in_format_1 | self.defaults_in_format_1)
+            self._fill(given, self.lacked_in_format_1)
+            self._fill(given, self.lacked_in_format_1 | self.presets_in_format_1.get(self.preset, {}))
             stored = self._stored_settings()
         self._fill(given, stored)
         # Paths are kept as they were resolved, in case the working directory changes.

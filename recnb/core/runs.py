@@ -52,7 +52,7 @@ def write_json(path: Path, value: Any) -> None:
 def read_json(path: Path) -> Any:
     return json.loads(path.read_text(encoding="utf-8"))
 
-# %% ../../nbs/core/runs.ipynb #68eb0b24
+# %% ../../nbs/core/runs.ipynb #dbb43853
 class Run:
     "One run's folder, written by a job's main process. Setting `stop` asks that job to save and end."
 
@@ -102,9 +102,9 @@ class Run:
                 status["state"] = status["state"].replace("running", "interrupted")
         return status
 
-    def lines_from(self, offset: int) -> tuple[list[dict[str, Any]], int]:
-        "The whole lines of `metrics.jsonl` after so many bytes, and where they end."
-        if not (path := self.folder / "metrics.jsonl").exists():
+    def lines_from(self, offset: int, name: str = "metrics.jsonl") -> tuple[list[dict[str, Any]], int]:
+        "The whole lines of a log after so many bytes, and where they end."
+        if not (path := self.folder / name).exists():
             return [], 0
         with path.open("rb") as file:
             file.seek(offset)
@@ -135,9 +135,9 @@ class Run:
             raise InputError(f"{self.folder} has no trained model yet: the run is {self.status['state']}.")
         return self.final
 
-    def log(self, line: dict[str, Any]) -> None:
+    def log(self, line: dict[str, Any], name: str = "metrics.jsonl") -> None:
         if processes.is_main():
-            with (self.folder / "metrics.jsonl").open("a", encoding="utf-8") as file:
+            with (self.folder / name).open("a", encoding="utf-8") as file:
                 file.write(json.dumps(line) + "\n")
 
     def write(self, name: str, value: Any) -> None:

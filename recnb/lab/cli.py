@@ -17,7 +17,7 @@ from .jobs import CONFIGS, run_job
 
 EXIT_CODES = {InputError: 2, Interrupted: 75, RuntimeError: 1}
 
-# %% ../../nbs/lab/cli.ipynb #44e3a2d2
+# %% ../../nbs/lab/cli.ipynb #1798ad07
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("recnb", description="Run recnb's job notebooks, and look at their runs.")
     commands = parser.add_subparsers(dest="command", required=True)
@@ -39,6 +39,9 @@ def _parser() -> argparse.ArgumentParser:
     recommend.add_argument("-k", type=int, default=10, help="how many items (default: 10)")
     recommend.add_argument("--only", nargs="+", metavar="ID", help="recommend none but these")
     recommend.add_argument("--exclude", nargs="+", metavar="ID", help="never recommend these")
+    recommend.add_argument(
+        "--reasoning", action=argparse.BooleanOptionalAction, help="reason first (default: as validation preferred)"
+    )
     recommend.add_argument("--events", metavar="FILE", help="a table of events: recommend for each of its users")
     recommend.add_argument("--out", metavar="FILE", help="where those go: a new .csv, .jsonl or .parquet file")
     return parser
@@ -48,7 +51,7 @@ def _recommend(arguments: argparse.Namespace) -> None:
     if bool(arguments.events) != bool(arguments.out) or (arguments.events and arguments.history):
         raise InputError("Give a history, or else both --events and --out.")
     recommender = resolve_name("recnb.rec.recommender:Recommender").from_run(arguments.run)
-    options = {"k": arguments.k, "only": arguments.only, "exclude": arguments.exclude}
+    options = {name: getattr(arguments, name) for name in ("k", "only", "exclude", "reasoning")}
     if arguments.events:
         resolve_name("recnb.rec.export:export_recommendations")(recommender, arguments.events, arguments.out, **options)
         print(f"The recommendations are in {arguments.out}")

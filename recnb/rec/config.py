@@ -5,16 +5,16 @@
 # %% auto #0
 __all__ = ['PRESETS', 'RecConfig']
 
-# %% ../../nbs/rec/config.ipynb #45494e04
+# %% ../../nbs/rec/config.ipynb #b9c9d889
 from contextlib import suppress
 from typing import Any, Literal, Self
 
 from pydantic import TypeAdapter, field_validator, model_validator
 
 from ..core.config import JobConfig, Location, Mapping, setting
-from .r2ec.templates import ITEM, SHORT_ITEM, SHORT_USER, USER, template_columns
+from .r2ec.templates import ITEM, REASONING, SHORT_ITEM, SHORT_USER, USER, template_columns
 
-# %% ../../nbs/rec/config.ipynb #3a1feddc
+# %% ../../nbs/rec/config.ipynb #a772a0f5
 _OURS = {
     "lora_args": {"r": 16, "lora_alpha": 32},
     "gen_temperature": 1.0,
@@ -22,6 +22,8 @@ _OURS = {
     "token_reduction": "mean",
     "negatives": "catalog",
     "warmup_steps": 0.1,
+    "rationales": "auto",
+    "kl_weight": 0.05,
 }
 _SMALL = {
     **_OURS,
@@ -57,10 +59,11 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
     "demo": {
         **_SMALL,
-        "contrastive_steps": 30,
+        "synthetic_shop": "kits",
+        "contrastive_steps": 40,
         "contrastive_batch_size": 32,
-        "max_steps": 8,
-        "max_new_tokens": 24,
+        "max_steps": 4,
+        "max_new_tokens": 40,
     },
     "quick": {
         **_SMALL,
@@ -73,7 +76,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "contrastive_steps": 180,
         "contrastive_batch_size": 64,
         "max_steps": 40,
-        "max_new_tokens": 32,
+        "max_new_tokens": 56,
         "max_eval_samples": 2000,
         "ranker_examples": 10_000,
     },
@@ -111,7 +114,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
 }
 
-# %% ../../nbs/rec/config.ipynb #5ffdb2c5
+# %% ../../nbs/rec/config.ipynb #f6d2461a
 class RecConfig(JobConfig):
     "Settings for training a reasoning recommender."
 
@@ -130,13 +133,23 @@ class RecConfig(JobConfig):
         "ranker_examples": 10_000,
         "sequence_epochs": 12,
         "sasrec_max_work": 1e15,
+        "synthetic_shop": "hobbies",
+        "rationales": "none",
+        "reasoning_template": REASONING,
+        "rationale_share": 0.25,
+        "kl_weight": 0.0,
     }
-    defaults_in_format_1 = {"sasrec": False}
+    presets_in_format_1 = {
+        "demo": {"sasrec": False, "contrastive_steps": 30, "contrastive_batch_size": 32, "max_new_tokens": 24},
+        "cpu": {"sasrec": False, "max_new_tokens": 32},
+        "gpu": {"sasrec": False},
+    }
 
     interactions: Location = setting("", "A table of user, item, time and perhaps rating; or of history and item.")
     items: Location = setting("", "A table of items: id, title and, optionally, description and more.")
     dataset_dir: Location = setting("", "Splits saved by the original R²ec code, in place of the two tables.")
     dataset_category: str = setting("", "The goods, as prompts name them. Alone, an Amazon 2023 category to download.")
+    synthetic_shop: Literal["hobbies", "kits"] = setting("hobbies", "The shop to train on when no data is given.")
     split: Literal["time", "leave-last-out"] = setting("time", "80 / 10 / 10 in time, or each user's last two events.")
     order: Literal["time", "rows"] = setting("time", "`rows` is for files with no times. It implies `leave-last-out`.")
     ties: Literal["hash", "file"] = setting(
@@ -171,12 +184,19 @@ class RecConfig(JobConfig):
     use_lora: bool = setting(True, "Train LoRA adapters, or else all weights.")
     lora_args: Mapping = setting({}, "`LoraConfig` arguments, laid over the preset's.")
 
-    contrastive_steps: int = setting(0, "Steps of the first stage, which has no reasoning.", ge=0)
+    contrastive_steps: int = setting(0, "Steps of the first stage, which comes before RecPO.", ge=0)
     contrastive_batch_size: int = setting(32, "Examples per step of the first stage, over all processes.", ge=2)
     contrastive_learning_rate: float = setting(
         5e-4, "Its peak rate, after a tenth of its steps; then linear decay.", ge=0
     )
 
+    rationales: Literal["auto", "column", "template", "own", "none"] = setting(
+        "none",
+        "What it teaches the model to write. `auto` is the data's `reasoning` column if there is one, "
+        "else the model's `own` answers if it has a billion parameters, else the template.",
+    )
+    reasoning_template: str = setting(REASONING, "Jinja, with `category`, `history`, `recent`, `common` and `next`.")
+    rationale_share: float = setting(0.25, "The share of its examples that train the reasoning too.", gt=0, le=1)
     share_histories: bool = setting(
         False, "It takes a user's examples together, with histories of 1 to `window_size` that share a start."
     )
@@ -199,6 +219,7 @@ class RecConfig(JobConfig):
     relabel_topk: int = setting(1, "The best rollouts of a group that train the embeddings.", ge=1)
     item_weighting: Literal["best", "uniform"] = setting("best", "Weight those by advantage, or all rollouts by 1.")
     token_loss_weight: float = setting(1, "The weight of the reasoning's term.", ge=0)
+    kl_weight: float = setting(0, "The weight of the KL divergence from the policy at RecPO's start.", ge=0)
     item_loss_weight: float = setting(1, "The weight of the recommendation's term.", ge=0)
     token_reduction: Literal["sum", "mean"] = setting("sum", "Over a rollout's tokens.")
     gather_negs_across_processes: bool = setting(True, "All processes' targets are negatives, or only its own.")
@@ -229,7 +250,15 @@ class RecConfig(JobConfig):
     def named_columns(self) -> list[str]:
         "The further item columns that the templates or `item_columns` ask for."
         listed = {name.strip() for name in self.item_columns.split(",") if name.strip()}
-        return sorted(listed.union(*template_columns(self.user_template, self.item_template).values()))
+        return sorted(listed.union(*self._template_columns().values()))
+
+    def _template_columns(self) -> dict[str, set[str]]:
+        return template_columns(self.user_template, self.item_template, self.reasoning_template)
+
+    @property
+    def warm_starts(self) -> bool:
+        "Whether the first stage teaches the model to reason."
+        return self.rationales != "none" and self.contrastive_steps > 0 and self.max_new_tokens > 0
 
     @field_validator("use_vllm", mode="before")
     @classmethod
@@ -257,7 +286,7 @@ class RecConfig(JobConfig):
         if not self.use_model and (self.max_steps or self.contrastive_steps or self.init_from or not self.blend):
             needs = "max_steps, contrastive_steps, init_from and blend false need"
             raise ValueError(f"{needs} the language model, which use_model and the preset quick leave out.")
-        for name, columns in template_columns(self.user_template, self.item_template).items():
+        for name, columns in self._template_columns().items():
             if columns and not (self.items or self.dataset_dir or self.dataset_category):
                 raise ValueError(f"{name} uses {min(columns)!r}, and there is no table of items to take it from.")
         return self

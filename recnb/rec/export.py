@@ -25,7 +25,7 @@ from .updates import read_events
 
 USERS_AT_A_TIME = 1024
 
-# %% ../../nbs/rec/export.ipynb #6984c43d
+# %% ../../nbs/rec/export.ipynb #889995c2
 def _write_csv(rows: pd.DataFrame, path: Path) -> None:
     texts = rows.select_dtypes(exclude="number")
     safe = {name: text.str.replace(r"^([=+\-@\t\r])", r"'\1", regex=True) for name, text in texts.items()}
@@ -42,7 +42,7 @@ _WRITERS = {
 def _rows(recommender: Recommender, users: Any, histories: list[History], **options: Any) -> pd.DataFrame:
     rows = [
         {"user_id": user, "rank": rank, "item_id": item, "title": title, "score": score, "because": because}
-        | ({"reasoning": best.reasoning} if recommender.reasoning else {})
+        | ({"reasoning": best.reasoning} if options["reasoning"] else {})
         for user, best in zip(users, recommender.answer(histories, **options), strict=True)
         for rank, (item, title, score, because) in enumerate(
             zip(best.items, best.titles, best.scores, best.because, strict=True), 1
@@ -59,11 +59,13 @@ def export_recommendations(
     now: Any = None,
     only: Any = None,
     exclude: Any = None,
+    reasoning: bool | None = None,
 ) -> None:
     "Write `k` items for each user in `interactions`, given all their events, to a new CSV, JSON Lines or Parquet file."
     path, config = Path(path).expanduser(), recommender.config
     if path.suffix not in _WRITERS or path.exists() or not path.parent.is_dir():
         raise InputError(f"{path} must be a new file in an existing folder, and end in one of {', '.join(_WRITERS)}.")
+    reasoning = recommender.reasoning if reasoning is None else reasoning
     events = without_repeats(read_events(interactions, config), config.repeats)
     unknown = [name for name in events.item.unique() if not recommender.read.find(name, loosely=False).rows]
     if len(unknown) == events.item.nunique():
@@ -73,7 +75,7 @@ def export_recommendations(
     if unknown:
         print(f"{len(unknown):,} items, such as {unknown[0]!r}, are not in the catalog, and are read as plain titles.")
     order, users, first = by_user(events)
-    events, starts, parts = events.iloc[order].drop(columns="user"), np.append(np.unique(first), len(first)), []
+    events, starts, parts = events.iloc[order][["item", "rating", "time"]], np.append(np.unique(first), len(first)), []
     events = events.drop(columns="time") if config.order == "rows" else events
     for at in tqdm(range(0, len(starts) - 1, USERS_AT_A_TIME), unit_scale=USERS_AT_A_TIME, unit="user", delay=5):
         bounds = starts[at : at + USERS_AT_A_TIME + 1]
@@ -82,6 +84,8 @@ def export_recommendations(
             recommender.read(records[start:end], now, masked_window(config), loosely=False)
             for start, end in pairwise(bounds - bounds[0])
         ]
-        parts.append(_rows(recommender, users[bounds[:-1]], histories, k=k, only=only, exclude=exclude))
+        parts.append(
+            _rows(recommender, users[bounds[:-1]], histories, k=k, only=only, exclude=exclude, reasoning=reasoning)
+        )
     with replacing(path) as partial:
         _WRITERS[path.suffix](pd.concat(parts), partial)

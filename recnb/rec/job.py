@@ -5,13 +5,14 @@
 # %% auto #0
 __all__ = ['train']
 
-# %% ../../nbs/rec/job.ipynb #80530399
+# %% ../../nbs/rec/job.ipynb #bed1f93c
 import gc
 import threading
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from ..core import processes
 from ..core.runs import Run, execute, replacing
@@ -23,32 +24,35 @@ from .diagnosis import ALONE, RECOMMENDER, own_scores, save_ranks
 from .evaluation.baselines import Rankings, baselines, skipped
 from .evaluation.evaluator import Evaluator, top_items
 from .evaluation.protocol import ModelAnswers, all_knowing, evaluators_of, fit_rankers, questions_of
+from .r2ec.recpo import target_ranks
+from .ranking.fitting import Questions
 from .ranking.log import EVERYTHING, VALIDATION
 from .ranking.ranker import Ranker
 from .recommender import write_recommender
 
-# %% ../../nbs/rec/job.ipynb #4e0e9eab
+# %% ../../nbs/rec/job.ipynb #9db099e1
 def _shown(test: Evaluator) -> np.ndarray:
     "The test examples that the report shows: evenly spread, whatever their results."
-    return np.unique(np.linspace(0, len(test.examples) - 1, 5).astype(int))
+    return test.examples[np.unique(np.linspace(0, len(test.examples) - 1, 5).astype(int))]
 
 
-def _examples(
-    test: Evaluator, ranker: Ranker, ranks: np.ndarray, answers: ModelAnswers | None, window: int
-) -> list[dict]:
-    asked, titles = questions_of(test, answers)[_shown(test)], test.data.items.title
-    best = [items for items, _ in top_items(ranker.scores(asked.histories, asked.seen), 5)]
-    histories, reasons = test.data.histories(asked.examples, window), ranker.reasons(asked.histories, best)
+def _examples(test: Evaluator, ranker: Ranker, answers: ModelAnswers | None, window: int) -> list[dict]:
+    data, examples = test.data, _shown(test)
+    asked = Questions.of(data, examples, test.window, None if answers is None else answers.states)
+    scores, titles = ranker.scores(asked.histories, asked.seen), data.items.title
+    best = [items for items, _ in top_items(scores, 5)]
+    ranks = target_ranks(scores, torch.as_tensor(data.item[examples])).tolist()
+    histories, reasons = data.histories(examples, window), ranker.reasons(asked.histories, best)
     return [
         {
             "history": [event.title for event in histories[row]],
-            "reasoning": "" if answers is None else answers.reasonings[answers.rows(asked.examples)[row]],
+            "reasoning": "" if answers is None else answers.reasonings[row],
             "top items": titles.iloc[best[row]].tolist(),
             "because": reasons[row],
-            "next item": titles.iloc[test.data.item[example]],
-            "its rank": int(ranks[_shown(test)[row]]),
+            "next item": titles.iloc[data.item[example]],
+            "its rank": ranks[row],
         }
-        for row, example in enumerate(asked.examples)
+        for row, example in enumerate(examples)
     ]
 
 
@@ -72,9 +76,13 @@ def _results(run: Run, config: RecConfig, evaluators: dict[str, Evaluator], rank
     }
     return results | save_scores(run, scores, "ndcg@10", digest(*(evaluators[split].identity() for split in ranks)))
 
-# %% ../../nbs/rec/job.ipynb #ce325785
+# %% ../../nbs/rec/job.ipynb #9eaaba96
 def _rank(
-    config: RecConfig, evaluators: dict[str, Evaluator], run: Run, answers: ModelAnswers | None
+    config: RecConfig,
+    evaluators: dict[str, Evaluator],
+    run: Run,
+    answers: ModelAnswers | None,
+    shown: ModelAnswers | None,
 ) -> tuple[dict[str, Any], list[dict], Ranker]:
     "The results, the report's examples, and the ranker to ship."
     test = evaluators["test"]
@@ -86,7 +94,7 @@ def _rank(
     for name, ranker in rankers.items():
         rankings["test"][name] = test(asked.scorer(ranker), run.progress, f"testing the {name}")
     ranker = rankers[RECOMMENDER]
-    examples = _examples(test, ranker, rankings["test"][RECOMMENDER].ranks, answers, config.window_size)
+    examples = _examples(test, ranker, shown, config.window_size)
     stages = {"weights": ranker.weights, "trees": ranker.trees.num_trees() if ranker.trees else 0}
     shipped = all_knowing({RECOMMENDER: ranker}, test.data, EVERYTHING)[RECOMMENDER]
     return _results(run, config, evaluators, rankings) | stages, examples, shipped
@@ -96,25 +104,23 @@ def _work(config: RecConfig, data: Interactions, run: Run) -> dict[str, Any]:
     evaluators = evaluators_of(data, config)
     checkpoint: Path | None = None
     answers: ModelAnswers | None = None
+    shown: ModelAnswers | None = None
     trained: dict[str, Any] = {
         "chosen": {"step": 0, "stage": "none", "reasoning": False},
         "stages": {},
         "plain_path": "",
     }
-    unused: list[str] = []
     if config.use_model:
         from recnb.rec.language_model import ask_model, train_model
 
-        test = evaluators["test"]
-        checkpoint, trained, unused = train_model(config, data, run, test.examples[_shown(test)])
+        checkpoint, trained = train_model(config, data, run)
         gc.collect()  # the trainer's model makes room for the chosen one
         asked = np.unique(np.concatenate([one.examples for one in evaluators.values()]))
-        answers = ask_model(checkpoint, trained["chosen"]["reasoning"], config, data, asked, run.progress)
+        reasoning, few = trained["chosen"]["reasoning"], _shown(evaluators["test"])
+        answers, shown = ask_model(checkpoint, reasoning, config, data, asked, few, run.progress)
 
     def finish() -> dict[str, Any]:
-        results, examples, ranker = _rank(config, evaluators, run, answers)
-        for example, reasoning in zip(examples, unused, strict=False):
-            example["reasoning after RecPO (not chosen, so not used)"] = reasoning
+        results, examples, ranker = _rank(config, evaluators, run, answers, shown)
         run.write("examples.json", examples)
         (run.folder / "metrics.jsonl").touch()
         with replacing(run.final) as partial:

@@ -55,7 +55,7 @@ def _check_k(k: Any) -> None:
     if not isinstance(k, int | np.integer) or k < 1:
         raise InputError(f"k must be a whole number from 1; got {k!r}.")
 
-# %% ../../nbs/rec/recommender.ipynb #de281c4e
+# %% ../../nbs/rec/recommender.ipynb #48059f3e
 @dataclass(eq=False, repr=False)
 class Recommender:
     "A ranker with its catalog and, unless it is a quick one, its language model."
@@ -89,26 +89,38 @@ class Recommender:
         return HistoryReader(self.items, self.config.ages_from)
 
     def recommend(
-        self, history: Sequence[Any], k: int = 10, now: Any = None, only: Any = None, exclude: Any = None
+        self,
+        history: Sequence[Any],
+        k: int = 10,
+        now: Any = None,
+        only: Any = None,
+        exclude: Any = None,
+        reasoning: bool | None = None,
     ) -> Any:
         """The best `k` items not in `history`, or all that are left. A list of histories gives a list of results.
 
         A history lists, oldest first, item ids, titles, or dicts with `item` and perhaps `rating` and `time`.
         `only` and `exclude` are ids. They filter the ranking, and do not change it.
+        With `reasoning` the model reasons first, and without it answers fast. Validation chose the default.
         """
         many = is_list(history) and any(map(is_list, history))
         users = [self.read(one, now, masked_window(self.config)) for one in (history if many else [history])]
-        results = self.answer(users, k, only, exclude)
+        results = self.answer(users, k, only, exclude, reasoning)
         return results if many else results[0]
 
-    def answer(self, users: list[History], k: int, only: Any = None, exclude: Any = None) -> list[Recommendation]:
+    def answer(
+        self, users: list[History], k: int, only: Any = None, exclude: Any = None, reasoning: bool | None = None
+    ) -> list[Recommendation]:
         "`recommend`, for histories that have been read."
         _check_k(k)
+        reasoning = self.reasoning if reasoning is None else reasoning
+        if reasoning and not (self.model and self.config.max_new_tokens):
+            raise InputError("This recommender cannot reason: it has no language model, or max_new_tokens was 0.")
         banned = self._banned(only, exclude)
         histories, reasonings = Histories.of([user.events for user in users], len(self.items)), [""] * len(users)
         if self.model is not None:
             rows = np.flatnonzero(histories.lengths)
-            states, texts = self.model.embed_users([users[row].events for row in rows], self.reasoning)
+            states, texts = self.model.embed_users([users[row].events for row in rows], reasoning)
             histories.states = torch.zeros(len(users), states.shape[1])
             histories.states[rows] = states.cpu()
             for row, text in zip(rows, texts, strict=True):

@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['SPLITS', 'BASIC_COLUMNS', 'Event', 'details_of', 'Interactions', 'cut', 'by_user', 'is_liked', 'split_events']
 
-# %% ../../../nbs/rec/datasets/01_events.ipynb #16e1d205
+# %% ../../../nbs/rec/datasets/01_events.ipynb #d724f0ee
 import hashlib
+import json
 import math
 from collections import Counter
 from collections.abc import Mapping
@@ -36,7 +37,7 @@ class Event(NamedTuple):
 def details_of(items: pd.DataFrame) -> pd.DataFrame:
     return items.drop(columns=BASIC_COLUMNS, errors="ignore")
 
-# %% ../../../nbs/rec/datasets/01_events.ipynb #b8d933af
+# %% ../../../nbs/rec/datasets/01_events.ipynb #31d9fec1
 @dataclass
 class Interactions:
     "A catalog, events on it, and the examples of each split."
@@ -53,6 +54,7 @@ class Interactions:
     splits: dict[str, np.ndarray]
     notes: Counter[str]  # what was dropped or filled in on the way
     ages_from: str = "last"
+    reasoning: np.ndarray | None = None  # for each event, a rationale that leads to it, if the data has any
 
     def starts(self, examples: np.ndarray, window: int | None) -> np.ndarray:
         return self.first[examples] if window is None else np.maximum(self.first[examples], examples - window)
@@ -76,13 +78,16 @@ class Interactions:
         "What each example's prompt shows. Ages count back from its last event, or from its target."
         rows, events = self.past(examples, window)
         now = self.time[examples if self.ages_from == "target" else examples - 1]
+        histories: list[list[Event]] = [[] for _ in examples]
+        for row, event in zip(rows, self.events_at(events, now[rows] - self.time[events]), strict=True):
+            histories[row].append(event)
+        return histories
+
+    def events_at(self, events: np.ndarray, ages: np.ndarray) -> list[Event]:
         items = self.items.iloc[self.item[events]]
         details = details_of(items).to_dict("records") or [{}] * len(events)
-        fields = items.title, self.rating[events], now[rows] - self.time[events], self.item[events], details
-        histories: list[list[Event]] = [[] for _ in examples]
-        for row, *event in zip(rows, *fields, strict=True):
-            histories[row].append(Event(*event))
-        return histories
+        fields = items.title, self.rating[events], ages, self.item[events], details
+        return [Event(*event) for event in zip(*fields, strict=True)]
 
     def training_counts(self) -> np.ndarray:
         return np.bincount(self.item[self.in_training], minlength=len(self.items))
@@ -94,12 +99,14 @@ class Interactions:
         self.items = self.items.assign(rating=statistics[:, 0], count=statistics[:, 1])
 
     def fingerprint(self) -> str:
-        "A digest of all that format 1 read, and then one of the items' details."
+        "A digest of all that format 1 read, and then one of the items' details and the rationales."
         basic = self.items.drop(columns=details_of(self.items).columns)
         digest = hashlib.sha256(basic.to_json(orient="split").encode())
         for array in (self.item, self.first, self.rating, self.time, *self.splits.values()):
             digest.update(np.nan_to_num(array.astype("<f8"), nan=-np.inf).tobytes())
         details = hashlib.sha256(details_of(self.items).to_json(orient="split").encode())
+        if self.reasoning is not None:
+            details.update(json.dumps(self.reasoning.tolist()).encode())
         return digest.hexdigest()[:16] + details.hexdigest()[:8]
 
     def to_arrow(self, examples: np.ndarray, window: int) -> pa.Table:
@@ -122,7 +129,7 @@ class Interactions:
         }
         return pa.table({"user_id": pa.array(self.user[examples].tolist()), **fields(examples), **history})
 
-# %% ../../../nbs/rec/datasets/01_events.ipynb #813cd494
+# %% ../../../nbs/rec/datasets/01_events.ipynb #8b48e9c5
 def cut(examples: np.ndarray, first: np.ndarray, how: str, notes: Counter[str]) -> dict[str, np.ndarray]:
     "`examples`, which are oldest first, as the three splits."
     if how == "time":
@@ -170,4 +177,6 @@ def split_events(
         held_out_from[first[splits["valid"]]] = splits["valid"]
         in_training = before_test = place < held_out_from[first]
     notes["examples at the same time as the event before"] = int((time[examples] == time[examples - 1]).sum())
-    return Interactions(items, user, item, rating, time, first, in_training, before_test, liked, splits, notes)
+    data = Interactions(items, user, item, rating, time, first, in_training, before_test, liked, splits, notes)
+    data.reasoning = events.reasoning.to_numpy(object)[order] if "reasoning" in events else None
+    return data

@@ -22,7 +22,7 @@ from .events import SPLITS, Interactions, cut, is_liked
 
 SPLIT_NAMES = {"train": "train", "training": "train", "test": "test"} | dict.fromkeys(VALIDATION, "valid")
 
-# %% ../../../nbs/rec/datasets/05_examples.ipynb #7f2692c8
+# %% ../../../nbs/rec/datasets/05_examples.ipynb #eaf983a3
 def _fields(table: Table, time_format: str) -> list[tuple[str, float, float, str]]:
     "The item, rating, time and title of each row. What a table lacks is NaN or empty."
     time = seconds(table, "time", time_format) if "time" in table.rows else np.full(len(table.rows), np.nan)
@@ -42,6 +42,7 @@ def _rows(table: Table, split: str, time_format: str) -> pd.DataFrame:
 
     rows = pd.DataFrame({"event": _fields(table, time_format), "split": split}, table.rows.index)
     rows["user"] = ids(table, "user") if "user" in table.rows else ""
+    rows["reasoning"] = texts(table, "reasoning")
     if not split and "split" in table.rows:
         rows["split"] = texts(table, "split").str.lower().map(SPLIT_NAMES)
         table.refuse(rows.split.isna(), "split", "is not train, valid or test")
@@ -118,7 +119,7 @@ def _known(events: pd.DataFrame, past: list[np.ndarray], held_out: list[np.ndarr
     known[later] = False
     return known
 
-# %% ../../../nbs/rec/datasets/05_examples.ipynb #a5f9c1a8
+# %% ../../../nbs/rec/datasets/05_examples.ipynb #94506724
 def from_examples(
     tables: Sequence[tuple[str, Table]],
     catalog: Callable[[pd.DataFrame], pd.DataFrame],
@@ -152,4 +153,7 @@ def from_examples(
     in_sequence = time[test].min() >= time[valid].max() if rows.split.any() else how == "time"
     before_test = in_training | _known(events, [train, valid], [test]) if in_sequence else in_training
     user = pd.Categorical(events.user)
-    return Interactions(items, user, item, rating, time, first, in_training, before_test, liked, splits, notes)
+    data = Interactions(items, user, item, rating, time, first, in_training, before_test, liked, splits, notes)
+    if (rows.reasoning != "").any():
+        data.reasoning = np.where(events.row >= 0, rows.reasoning.to_numpy(object)[events.row], "")
+    return data

@@ -6,7 +6,7 @@
 __all__ = ['EVENT_COLUMNS', 'EXAMPLE_COLUMNS', 'ITEM_COLUMNS', 'DETAILS', 'read_interactions', 'id_hashes', 'events_of', 'clean',
            'read_items']
 
-# %% ../../../nbs/rec/datasets/02_reading.ipynb #589809c4
+# %% ../../../nbs/rec/datasets/02_reading.ipynb #07544a6d
 import html
 import re
 from collections import Counter
@@ -29,6 +29,7 @@ EVENT_COLUMNS = {
     "item": _ITEM_ID,
     "time": ["timestamp", "unix_review_time", "time", "datetime", "date", "created_at", "ts"],
     "rating": ["rating", "overall", "score", "stars"],
+    "reasoning": ["reasoning", "rationale"],
 }
 # A table with a history column holds ready-made examples.
 EXAMPLE_COLUMNS = {
@@ -76,7 +77,7 @@ def read_interactions(source: Any, columns: dict[str, str], name: str = "interac
             raise InputError(f"{error} If each user's rows are oldest first, set order to rows.") from None
     return table
 
-# %% ../../../nbs/rec/datasets/02_reading.ipynb #f84e220b
+# %% ../../../nbs/rec/datasets/02_reading.ipynb #8af394e2
 def id_hashes(names: pd.Series | pd.Index) -> np.ndarray:
     "A 64-bit number for each id, the same on every machine."
     return pd.util.hash_array(names.to_numpy(object), hash_key="recnb event ties")
@@ -85,6 +86,8 @@ def id_hashes(names: pd.Series | pd.Index) -> np.ndarray:
 def events_of(table: Table, time_format: str = "", order: str = "time", ties: str = "hash") -> pd.DataFrame:
     "Events with `user`, `item`, `rating` and `time` in seconds, oldest first. In the order of rows, times are NaN."
     events = pd.DataFrame({"user": ids(table, "user"), "item": ids(table, "item"), "rating": numbers(table, "rating")})
+    if "reasoning" in table.rows:
+        events["reasoning"] = texts(table, "reasoning")
     if order == "rows":
         return events.assign(time=np.nan).reset_index(drop=True)
     events["time"] = seconds(table, "time", time_format)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['RecBatch', 'RecCollator']
 
-# %% ../../../nbs/rec/r2ec/05_collators.ipynb #210263e9
+# %% ../../../nbs/rec/r2ec/05_collators.ipynb #043935ab
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,16 +13,17 @@ import numpy as np
 from ...core import processes
 from ...core.schedule import Step
 from ...lm.packing import Tokens
-from ..datasets.events import Interactions
+from ..datasets.events import Event, Interactions
 from .prompts import Prompter
 
-# %% ../../../nbs/rec/r2ec/05_collators.ipynb #12bdbd84
+# %% ../../../nbs/rec/r2ec/05_collators.ipynb #ca80e9bc
 @dataclass
 class RecBatch:
     "One process's part of a step. Its user `i` has the target `items[candidates[labels[i]]]`."
 
     step: Step
     examples: np.ndarray
+    histories: list[list[Event]]
     prompts: list[Tokens]
     items: np.ndarray  # the whole step's
     item_prompts: list[Tokens]
@@ -46,4 +47,5 @@ class RecCollator:
             histories = [history[-length:] for history, length in zip(histories, lengths, strict=True)]
         prompts = self.prompter.users(histories)
         item_prompts = self.prompter.items(self.data.items.iloc[processes.share(items)])
-        return RecBatch(step, examples, prompts, items, item_prompts, candidates, np.searchsorted(candidates, places))
+        labels = np.searchsorted(candidates, places)
+        return RecBatch(step, examples, histories, prompts, items, item_prompts, candidates, labels)

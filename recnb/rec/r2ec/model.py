@@ -29,7 +29,7 @@ from .templates import TAG
 
 CHUNK = 8192  # prompts tokenized at a time
 
-# %% ../../../nbs/rec/r2ec/03_model.ipynb #8541c695
+# %% ../../../nbs/rec/r2ec/03_model.ipynb #69b45cf3
 @dataclass
 class RecModel:
     "Embeds users and items for inference, as unit vectors. In a job, each process embeds its share."
@@ -62,29 +62,61 @@ class RecModel:
         self, histories: Sequence[Sequence[Event]], reasoning: bool, progress: Progress = no_progress, task: str = ""
     ) -> tuple[Tensor, list[str]]:
         "Each user's embedding, and the greedy reasoning that led to it."
-        parts = processes.collect(lambda: self._embed_users(processes.share(histories), reasoning, progress, task))
-        users = torch.cat([states for states, _ in parts]).to(self.lm.device)
-        return F.normalize(users, dim=-1), [text for _, texts in parts for text in texts]
+        if not reasoning:
+            return self.embed_after(histories, [""] * len(histories), progress, task), [""] * len(histories)
+        users, texts, _ = self.reason(histories, progress, task)
+        return users, texts
 
-    def _embed_users(
-        self, histories: Sequence[Sequence[Event]], reasoning: bool, progress: Progress, task: str
-    ) -> tuple[Tensor, list[str]]:
-        config, texts = self.prompter.config, []
-        states = [torch.empty(0, self.lm.head.in_features, device=self.lm.device)]
+    def reason(
+        self, histories: Sequence[Sequence[Event]], progress: Progress = no_progress, task: str = ""
+    ) -> tuple[Tensor, list[str], list[bool]]:
+        "The same with reasoning, and whether each reasoning reached the tag by itself."
+        parts = processes.collect(lambda: self._reason(processes.share(histories), progress, task))
+        texts, finished = ([value for part in parts for value in part[place]] for place in (1, 2))
+        return self._joined([part[0] for part in parts]), texts, finished
+
+    def _reason(
+        self, histories: Sequence[Sequence[Event]], progress: Progress, task: str
+    ) -> tuple[Tensor, list[str], list[bool]]:
+        config, decode = self.prompter.config, self.lm.tokenizer.decode
+        sizes, rollouts = (config.token_budget, config.eval_batch_size), []
         for start in range(0, len(histories), CHUNK):
             prompts = self.prompter.users(histories[start : start + CHUNK])
             report = _offset(progress, start, len(histories))
-            if reasoning:
-                sizes = config.token_budget, config.eval_batch_size
-                rollouts = greedy(self.lm, prompts, self.prompter.ending, *sizes, report, task, with_states=True)
-                states += [rollout.state[None] for rollout in rollouts if rollout.state is not None]
-                texts += [self.lm.tokenizer.decode(rollout.completion).split(TAG)[0].strip() for rollout in rollouts]
-            else:
-                with self.lm.inference():
-                    answered = [prompt + self.prompter.tag for prompt in prompts]
-                    states.append(self.lm.embed(answered, config.token_budget, 0, report, task))
-                texts += [""] * len(prompts)
-        return torch.cat(states).cpu(), texts
+            rollouts += greedy(self.lm, prompts, self.prompter.ending, *sizes, report, task, with_states=True)
+        states = self._stacked([rollout.state[None] for rollout in rollouts if rollout.state is not None])
+        texts = [decode(rollout.completion).split(TAG)[0].strip() for rollout in rollouts]
+        return states, texts, [TAG in decode(rollout.tokens) for rollout in rollouts]
+
+    def embed_after(
+        self,
+        histories: Sequence[Sequence[Event]],
+        reasonings: Sequence[str],
+        progress: Progress = no_progress,
+        task: str = "",
+    ) -> Tensor:
+        "Each user's embedding after a reasoning that is given, and may be empty."
+        own = processes.share(histories), processes.share(reasonings)
+        return self._joined(processes.collect(lambda: self._embed_after(*own, progress, task)))
+
+    def _embed_after(
+        self, histories: Sequence[Sequence[Event]], reasonings: Sequence[str], progress: Progress, task: str
+    ) -> Tensor:
+        config, tag, states = self.prompter.config, self.prompter.tag, []
+        for start in range(0, len(histories), CHUNK):
+            prompts = self.prompter.users(histories[start : start + CHUNK])
+            said = self.prompter.reasonings(reasonings[start : start + CHUNK])
+            texts = [prompt + own[: config.max_new_tokens] + tag for prompt, own in zip(prompts, said, strict=True)]
+            with self.lm.inference():
+                report = _offset(progress, start, len(histories))
+                states.append(self.lm.embed(texts, config.token_budget, 0, report, task))
+        return self._stacked(states)
+
+    def _stacked(self, states: list[Tensor]) -> Tensor:
+        return torch.cat(states).cpu() if states else torch.empty(0, self.lm.head.in_features)
+
+    def _joined(self, parts: list[Tensor]) -> Tensor:
+        return F.normalize(torch.cat(parts).to(self.lm.device), dim=-1)
 
 
 def _offset(progress: Progress, start: int, total: int) -> Progress:

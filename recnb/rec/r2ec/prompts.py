@@ -39,7 +39,7 @@ def _words(text: str, count: int) -> str:
     "The first `count` words, and no more characters than those could need: some scripts have no spaces."
     return " ".join(text[: 20 * count].split()[:count])
 
-# %% ../../../nbs/rec/r2ec/02_prompts.ipynb #0bb90d74
+# %% ../../../nbs/rec/r2ec/02_prompts.ipynb #b1cc9943
 class Prompter:
     "Builds the prompts of a run. `positions` is the model's own limit on length, if it has one."
 
@@ -76,21 +76,23 @@ class Prompter:
         "The item's further columns that the templates may use. One that it lacks is empty."
         return {name: _words(item.get(name, ""), self.config.title_words) for name in self.columns}
 
+    def fields(self, event: Event, title_words: int = 0) -> dict[str, str]:
+        "An event as a template sees it."
+        title = _words(event.title, title_words or self.config.title_words)
+        return self._details(event.details) | {"title": title, "rating": _number(event.rating), "age": _age(event.age)}
+
+    def reasonings(self, texts: Sequence[str]) -> list[Tokens]:
+        "The tokens of reasonings that were not drawn from the model."
+        return self.chat.encode([self.chat.defuse(text) for text in texts])
+
     def users(self, histories: Sequence[Sequence[Event]]) -> list[Tokens]:
         "A prompt for each history, ending where the reasoning begins."
 
         def write(history: list[dict[str, str]]) -> str:
             return fill(self.config.user_template, category=self.category, history=history)
 
-        words, window = self.config.title_words, self.config.window_size
-        shown = [
-            [
-                self._details(e.details)
-                | {"title": _words(e.title, words), "rating": _number(e.rating), "age": _age(e.age)}
-                for e in history[-window:]
-            ]
-            for history in histories
-        ]
+        window = self.config.window_size
+        shown = [[self.fields(event) for event in history[-window:]] for history in histories]
         return self._fit(
             shown, write, _shorter_history, self.user_limit, "max_user_tokens, max_new_tokens and the model"
         )

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['similarity', 'mask_seen', 'target_ranks', 'rewards', 'advantages', 'clipped', 'token_objective', 'item_objective',
-           'recpo_loss']
+           'recpo_loss', 'kl_divergence']
 
 # %% ../../../nbs/rec/r2ec/04_recpo.ipynb #739097b0
 from typing import Any
@@ -53,10 +53,17 @@ def advantages(rewards: Tensor, kind: str) -> Tensor:
     centred = rewards - rewards.mean(1, keepdim=True)
     return centred / (rewards.std(1, keepdim=True) + 1e-8) if kind == "gaussian" else centred * group / (group - 1)
 
-# %% ../../../nbs/rec/r2ec/04_recpo.ipynb #cdd7947e
+# %% ../../../nbs/rec/r2ec/04_recpo.ipynb #ab6880fd
 def clipped(log_ratio: Tensor, advantage: Tensor, config: RecConfig) -> Tensor:
     ratio = log_ratio.exp()
     return torch.minimum(ratio * advantage, ratio.clamp(1 - config.epsilon_low, 1 + config.epsilon_high) * advantage)
+
+
+def _over_tokens(values: Tensor, counts: Tensor, reduction: str) -> Tensor:
+    "The sum or mean of each rollout's first `counts` values."
+    real = torch.arange(values.shape[-1], device=values.device) < counts[..., None]
+    total = values.where(real, 0).sum(-1)
+    return total / counts.clamp(min=1) if reduction == "mean" else total
 
 
 def token_objective(
@@ -64,8 +71,8 @@ def token_objective(
 ) -> Tensor:
     "(B, G) from (B, G, T) log-probabilities, of which each rollout's first `counts` are real."
     real = torch.arange(logps.shape[-1], device=logps.device) < counts[..., None]
-    total = (clipped((logps - sampled_logps).where(real, 0), advantage[..., None], config) * real).sum(-1)
-    return total / counts.clamp(min=1) if config.token_reduction == "mean" else total
+    surrogate = clipped((logps - sampled_logps).where(real, 0), advantage[..., None], config)
+    return _over_tokens(surrogate, counts, config.token_reduction)
 
 
 def item_objective(scores: Tensor, labels: Tensor, advantage: Tensor, config: RecConfig) -> Tensor:
@@ -79,3 +86,9 @@ def item_objective(scores: Tensor, labels: Tensor, advantage: Tensor, config: Re
 
 def recpo_loss(token_term: Tensor | float, item_term: Tensor, config: RecConfig) -> Tensor:
     return -(config.token_loss_weight * token_term + config.item_loss_weight * item_term).mean()
+
+# %% ../../../nbs/rec/r2ec/04_recpo.ipynb #beba58ad
+def kl_divergence(logps: Tensor, start_logps: Tensor, counts: Tensor, reduction: str) -> Tensor:
+    "(B, G) from (B, G, T) log-probabilities. One token that has become very unlikely cannot swamp the step."
+    log_ratio = (start_logps - logps).clamp(max=10)
+    return _over_tokens(log_ratio.exp() - log_ratio - 1, counts, reduction)
