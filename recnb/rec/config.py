@@ -114,7 +114,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
 }
 
-# %% ../../nbs/rec/config.ipynb #f6d2461a
+# %% ../../nbs/rec/config.ipynb #6fa70082
 class RecConfig(JobConfig):
     "Settings for training a reasoning recommender."
 
@@ -230,7 +230,7 @@ class RecConfig(JobConfig):
     item_emb_batch_size: int = setting(128, "The most items in one forward pass.", ge=1)
     blend: bool = setting(True, "Rank by all signals, with a learned ranker, or else by the language model alone.")
     ranker_examples: int = setting(30_000, "The most validation examples that the ranker is fitted on.", ge=1)
-    sequence_epochs: int = setting(12, "Passes of the sequence model, one of the signals; 0 leaves it out.", ge=0)
+    sequence_epochs: int = setting(20, "Passes of the sequence model, one of the signals; 0 leaves it out.", ge=0)
     sasrec: bool = setting(True, "Train SASRec too, as a baseline.")
     sasrec_max_work: float = setting(4e9, "SASRec is skipped where training examples × items is more than this.", ge=0)
     max_valid_samples: int = setting(0, "Like `max_eval_samples`, for validation alone,", ge=0)

@@ -18,7 +18,7 @@ from .text import Meaning, Words
 
 MODEL = "model"  # the name of the language model's signal
 
-# %% ../../../nbs/rec/ranking/07_signals.ipynb #871cccfa
+# %% ../../../nbs/rec/ranking/07_signals.ipynb #c623fcfd
 def new_signals(config: RecConfig, progress: Progress = no_progress) -> dict[str, Signal]:
     "One of each but the language model's, not yet fitted."
     return {
@@ -37,10 +37,7 @@ def new_signals(config: RecConfig, progress: Progress = no_progress) -> dict[str
         "first word": Words(text.first_words),
         "details": Words(text.detail_words),
         "similar title": ItemToItem(text.similar_titles),
-        "goes with similar titles": ItemToItem(text.goes_with_similar, squash=np.sqrt),
-        "like what goes with it": ItemToItem(text.like_what_goes_with, squash=np.sqrt),
         "title meaning": Meaning(),
-        "meaning of what goes with it": Meaning(by_company=True),
         "sequence model": Sequence(config.sequence_epochs, config.seed, config.dtype, progress),
     }
 
@@ -53,8 +50,7 @@ def usable(log: Log, config: RecConfig) -> list[str]:
     if config.repeats:
         names += ["had before"]
     if log.catalog.vectors is not None:
-        names += ["title words", "first word", "similar title", "goes with similar titles", "like what goes with it"]
-        names += ["title meaning", "meaning of what goes with it"]
+        names += ["title words", "first word", "similar title", "title meaning"]
     if any(text.detail_texts(log.catalog.items)):
         names += ["details"]
     if config.sequence_epochs:

@@ -4,9 +4,9 @@
 
 # %% auto #0
 __all__ = ['DESCRIPTION_WORDS', 'Words', 'title_words', 'shown_words', 'first_words', 'detail_texts', 'detail_words',
-           'similar_titles', 'goes_with_similar', 'like_what_goes_with', 'Meaning', 'ModelScore']
+           'similar_titles', 'Meaning', 'ModelScore']
 
-# %% ../../../nbs/rec/ranking/05_text.ipynb #92910240
+# %% ../../../nbs/rec/ranking/05_text.ipynb #d2edfeeb
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -18,7 +18,7 @@ from torch import Tensor
 
 from ..datasets.events import details_of
 from .catalog import Catalog, TfIdf, real_titles
-from .counts import Signal, affinity, pruned
+from .counts import Signal
 from .log import DECAY, REACH, Histories, Log
 from .scores import Scores
 
@@ -74,42 +74,26 @@ def detail_texts(items: pd.DataFrame) -> list[str]:
 def detail_words(catalog: Catalog) -> TfIdf:
     return TfIdf(detail_texts(catalog.items), longest=1)
 
-# %% ../../../nbs/rec/ranking/05_text.ipynb #2502eaf1
+# %% ../../../nbs/rec/ranking/05_text.ipynb #079ea556
 def similar_titles(log: Log) -> csr_array:
     assert log.catalog.neighbours is not None
     return log.catalog.neighbours.power(2)
 
-
-def goes_with_similar(log: Log) -> csr_array:
-    "What goes with the items that are like this one."
-    return pruned(similar_titles(log) @ affinity(log, 20), 100)
-
-
-def like_what_goes_with(log: Log) -> csr_array:
-    "What is like the items that go with this one."
-    return pruned(affinity(log, 20) @ similar_titles(log), 100)
-
-# %% ../../../nbs/rec/ranking/05_text.ipynb #dd321166
-@dataclass
+# %% ../../../nbs/rec/ranking/05_text.ipynb #e5138aee
 class Meaning(Signal):
-    "The mean cosine of an item's title embedding with the history's or, `by_company`, with what goes with them."
-
-    by_company: bool = False
+    "The mean cosine of an item's title embedding with the history's."
 
     def fit(self, log: Log) -> None:
         assert log.catalog.vectors is not None
-        self.items, self.past = log.catalog.table, log.catalog.vectors
-        if self.by_company:
-            company = torch.from_numpy(affinity(log) @ log.catalog.vectors)
-            self.past = torch.nn.functional.normalize(company).numpy()
+        self.items, self.vectors = log.catalog.table, log.catalog.vectors
 
     def score(self, histories: Histories) -> Scores:
-        size = len(self.past)
+        size = len(self.vectors)
         weights = histories.mean_weights(size + len(histories.strangers))[:, :size]
-        return Scores(torch.from_numpy(weights @ self.past), self.items)
+        return Scores(torch.from_numpy(weights @ self.vectors), self.items)
 
     def links(self, past: np.ndarray, items: np.ndarray) -> np.ndarray:
-        cosines = self.past[past[:REACH]] @ self.items.numpy()[items].T
+        cosines = self.vectors[past[:REACH]] @ self.vectors[items].T
         return DECAY ** np.arange(len(cosines))[:, None] * cosines
 
 
