@@ -29,3 +29,19 @@ def wait_for():
             time.sleep(0.05)
 
     return wait
+
+
+@pytest.fixture
+def base_model(tmp_path):
+    """A tiny model saved to a folder, with a tokenizer that has no chat template."""
+    from recnb.lm.tiny import byte_tokenizer, random_config, random_model
+
+    def save(kind, adds_bos=False):
+        folder, tokenizer = tmp_path / f"base-{kind}", byte_tokenizer(chat=False)
+        if adds_bos:
+            tokenizer.add_bos_token = True
+        random_model(random_config(f"random:{kind}")).save_pretrained(folder)
+        tokenizer.save_pretrained(folder)
+        return folder
+
+    return save

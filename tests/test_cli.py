@@ -21,6 +21,9 @@ def recnb(tmp_path):
         for name, value in parameters.items():
             command += ["-p", name, str(value)]
         environment = {name: value for name, value in os.environ.items() if name != "MPLBACKEND"}
+        (kernel := tmp_path / "jupyter/kernels/python3").mkdir(parents=True, exist_ok=True)
+        (kernel / "kernel.json").write_text(json.dumps({"argv": ["false"], "display_name": "", "language": "python"}))
+        environment["JUPYTER_PATH"] = str(tmp_path / "jupyter")  # someone else's kernel, which must not be started
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "start_new_session": True}
         return subprocess.Popen(command, cwd=tmp_path, env=environment, **options)
 
@@ -57,7 +60,7 @@ def test_sweep_list_and_compare(recnb, tmp_path):
 def test_mistakes_are_refused_before_anything_is_written(recnb, tmp_path):
     assert "Did you mean 'learning_rate'" in finish(recnb("run", "train", learning_rat=1, output_dir=tmp_path), code=2)
     assert "seed='x'" in finish(recnb("sweep", "train", "--seeds", "1", "x", output_dir=tmp_path), code=2)
-    assert not list(tmp_path.iterdir())
+    assert [path.name for path in tmp_path.iterdir()] == ["jupyter"]
 
 
 @pytest.mark.parametrize(

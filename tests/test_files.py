@@ -6,14 +6,14 @@ import pandas as pd
 import pytest
 
 from recnb.core.errors import InputError
-from recnb.core.sources import read_documents
 from recnb.instruct.data import read_examples
 from recnb.instruct.tasks import synthetic_tasks
 from recnb.locost import data as locost
 from recnb.rec.config import RecConfig
 from recnb.rec.data import from_tables, load_interactions
-from recnb.rec.datasets.reading import read_items
+from recnb.rec.datasets.items import read_items
 from recnb.rec.datasets.shop import synthetic_shop
+from recnb.tables.sources import read_documents
 
 ratings, items = synthetic_shop(users=12)
 papers = pd.DataFrame({"article": [f'Två "får"; no. {n},\non two lines.' for n in range(9)], "abstract": "Sheep, 1,5"})

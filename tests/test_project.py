@@ -16,10 +16,9 @@ import pytest
 
 from recnb.lab.jobs import CONFIGS
 
-LAYERS = {"core": set(), "lm": {"core"}, "text": {"core"}} | dict.fromkeys(
-    ["rec", "instruct", "locost"], {"core", "lm", "text"}
-)
-LAYERS["lab"] = {"core"}  # it knows the three systems by name alone
+LAYERS = {"core": set(), "lm": {"core"}, "text": {"core"}, "tables": {"core"}}
+LAYERS |= dict.fromkeys(["rec", "instruct", "locost"], {"core", "lm", "text", "tables"})
+LAYERS["lab"] = {"core", "tables"}  # it knows the three systems by name alone
 
 
 def modules(package):

@@ -82,7 +82,7 @@ def torchrun(config: JobConfig) -> tuple[list[str], dict[str, str]]:
         raise InputError(f"A job on {nodes} nodes needs MASTER_ADDR, the first node's address.")
     return [*command, "--no-python"], environment
 
-# %% ../../nbs/core/launch.ipynb #61322bba
+# %% ../../nbs/core/launch.ipynb #ac62fe69
 def _follow(worker: subprocess.Popen, run: Run, monitor: Monitor) -> None:
     while True:
         try:
@@ -96,7 +96,7 @@ def _follow(worker: subprocess.Popen, run: Run, monitor: Monitor) -> None:
 def launch(config: JobConfig) -> Run:
     "Run, resume or reopen the job that `config` describes. An interrupt saves it; a second one does not wait."
     (prefix, environment), run, monitor = torchrun(config), Run(config.folder), Monitor()
-    before = run.status.get("time")
+    before, heard = run.status.get("time"), run.lines_from(0, "notices.jsonl")[1]
     request = {"config": f"{type(config).__module__}:{type(config).__name__}", "settings": config.model_dump()}
     with (
         tempfile.TemporaryDirectory() as scratch,
@@ -116,11 +116,14 @@ def launch(config: JobConfig) -> Run:
             with worker.stdin:
                 _follow(worker, run, monitor)
         except KeyboardInterrupt:
-            print("Saving before stopping. Run the same cell or command to resume.", flush=True)
+            monitor.show({"state": "running", "task": "saving before stopping"})
             worker.wait()
+            print(run.interrupted(), flush=True)
             raise
         finally:
             worker.kill()
+            for notice in run.lines_from(heard, "notices.jsonl")[0]:
+                print(notice["text"], flush=True)
         log.seek(0)
         output = log.read()
     # A library that crashes as it shuts down does not undo a run that has just completed.

@@ -5,33 +5,110 @@
 # %% auto #0
 __all__ = ['Parameters']
 
-# %% ../../nbs/core/parameters.ipynb #57e1ce71
+# %% ../../nbs/core/parameters.ipynb #3202b88f
+import ast
 import os
 import tempfile
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from IPython import get_ipython
 from pydantic import BaseModel
 
-# %% ../../nbs/core/parameters.ipynb #fe6b550a
+from .errors import InputError
+
+# %% ../../nbs/core/parameters.ipynb #6e4fc456
+@dataclass
+class _Cell:
+    id: str | None
+    values: dict[str, Any]
+    is_injected: bool
+    succeeded: bool
+
+
+def _assigned(source: str) -> set[str]:
+    "The names that a cell assigns at its top level."
+    names: set[str] = set()
+    with suppress(SyntaxError):
+        waiting: list[ast.AST] = [ast.parse(source)]
+        while waiting:
+            node = waiting.pop()
+            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                names.add(node.id)
+            elif not isinstance(node, ast.FunctionDef | ast.ClassDef | ast.comprehension):
+                waiting += ast.iter_child_nodes(node)
+    return {name for name in names if not name.startswith("_")}
+
+
+def _replaces(cell: _Cell, current: _Cell | None, fields: set[str]) -> bool:
+    "Whether `cell` is the parameters cell, given its last run."
+    settings = cell.values.keys() & fields
+    if current is None:
+        return bool(settings)
+    if cell.id and cell.id == current.id:
+        return True
+    if cell.id and current.id:  # another cell, unless this one has been cut and pasted
+        return len(settings) > len(current.values) / 2 and bool(settings & {"preset", "runs"})
+    return len(settings) > 1 and bool(settings & {"preset", "run_name", "runs", "output_dir"})
+
+# %% ../../nbs/core/parameters.ipynb #c2cc3e1c
 class Parameters:
-    "Watches a notebook's `globals()` for the parameters assigned after this point."
+    "Watches the cells that run after this point. `namespace` is the notebook's `globals()`."
 
     def __init__(self, namespace: dict[str, Any]) -> None:
-        self.namespace = namespace
-        self.before: set[str] | None = set(namespace)
+        self.namespace, self.before, self.cells = namespace, set(namespace), list[_Cell]()
+        shell = get_ipython()
+        self.shell = shell if shell and shell.user_ns is namespace else None
+        if self.shell:
+            for callback in list(self.shell.events.callbacks["post_run_cell"]):
+                if isinstance(
+                    earlier := getattr(callback, "__self__", None), Parameters
+                ):  # this cell is being run again
+                    self.shell.events.unregister("post_run_cell", callback)
+                    self.cells = earlier.cells
+            self.shell.events.register("post_run_cell", self._note)
+
+    def _note(self, result: Any) -> None:
+        assert self.shell is not None
+        source = result.info.raw_cell
+        values = {name: self.namespace.get(name) for name in sorted(_assigned(self.shell.transform_cell(source)))}
+        if any(value is self for value in values.values()):
+            return
+        # The reader's own objects, such as a model, must not be kept alive from here.
+        small = (str, int, float, Path, list, tuple, dict, type(None))
+        values = {
+            name: value if isinstance(value, small) else getattr(value, "folder", type(value))
+            for name, value in values.items()
+        }
+        self.cells.append(_Cell(result.info.cell_id, values, source.startswith("# Parameters\n"), result.success))
+
+    def _given(self, fields: set[str]) -> dict[str, Any]:
+        if not self.cells:  # plain Python has no cells, and runs once
+            return {
+                name: self.namespace[name]
+                for name in self.namespace.keys() - self.before
+                if self.namespace[name] is not self and name[0] != "_"
+            }
+        current, given = None, dict[str, Any]()
+        for cell in self.cells:
+            if cell.is_injected:
+                given = given | cell.values
+            elif _replaces(cell, current, fields):
+                current, given = cell, cell.values
+        if current and not current.succeeded:
+            raise InputError("The parameters cell ended in an error. Correct it, and run it again.")
+        return given
 
     def config[Config: BaseModel](self, kind: type[Config]) -> Config:
-        "The job's config. Once it has been built, further variables are the reader's own, and cells can run again."
-        names = set(kind.model_fields)
-        if self.before is not None:
-            names |= {name for name in self.namespace.keys() - self.before if not name.startswith(("_", "PAPERMILL_"))}
-        given = {name: value for name, value in self.namespace.items() if name in names and value is not self}
-        if not given.get("run_name") and (output := self.namespace.get("PAPERMILL_OUTPUT_PATH")):
+        "The job's config."
+        given = self._given(set(kind.model_fields))
+        output = given.get("PAPERMILL_OUTPUT_PATH")
+        given = {name: value for name, value in given.items() if not name.startswith("PAPERMILL_")}
+        if output and not given.get("run_name"):
             given["run_name"] = Path(output).stem
         if os.environ.get("IN_TEST") and not any(value is not None for value in given.values()):
             self.scratch = tempfile.TemporaryDirectory()  # nbdev's tests download nothing and leave nothing
             given = {"preset": "test", "output_dir": self.scratch.name}
-        config = kind(**given)
-        self.before = None
-        return config
+        return kind(**given)

@@ -64,7 +64,7 @@ def summary(config: JobConfig, *names: str) -> HTML:
     shown = {name: getattr(config, name) for name in ("preset", "model", "dtype", "seed", *names)}
     return facts({"run": config.folder.name} | {name: value for name, value in shown.items() if value != ""}, "setting")
 
-# %% ../../nbs/core/report.ipynb #3ea000cd
+# %% ../../nbs/core/report.ipynb #7760790a
 def panels(count: int, lines_below: int = 0) -> list[Any]:
     "A row of `count` axes for counts along x, with room for so many lines of a legend below."
     size = 3.8 * count, 2.9 + 0.22 * lines_below
@@ -77,7 +77,9 @@ def panels(count: int, lines_below: int = 0) -> list[Any]:
 
 def axis_label(name: str) -> str:
     "A name in the log, in words."
-    words = {"loss": "training loss", "reward": "mean reward"}.get(name, name.replace("eval_", "validation "))
+    words = {"loss": "training loss", "reward": "mean reward", "kl": "KL from RecPO's start"}.get(
+        name, name.replace("eval_", "validation ")
+    )
     return words.replace("_", " ").replace("ndcg", "NDCG").replace("rouge", "ROUGE")
 
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['JobTrainer', 'scores_of']
 
-# %% ../../nbs/core/training.ipynb #9a9bf3d2
+# %% ../../nbs/core/training.ipynb #b1484b36
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -19,6 +19,7 @@ from transformers import PrinterCallback, Trainer
 
 from . import processes
 from .arguments import trackers, training_arguments
+from .base_models import check_base, record_base
 from .bookkeeping import Bookkeeping, Finished
 from .checkpoints import Checkpoints, resume_step
 from .config import JobConfig
@@ -28,7 +29,7 @@ from .replicas import hand_over, take_back, twin_of
 from .runs import Run
 from .schedule import Schedule, Step
 
-# %% ../../nbs/core/training.ipynb #633e42f0
+# %% ../../nbs/core/training.ipynb #df43e239
 class JobTrainer(Trainer):
     "A Trainer that follows a `Schedule` and records itself in a `Run`. A job supplies `losses` and `validate`."
 
@@ -108,6 +109,8 @@ class JobTrainer(Trainer):
 
     def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
         if "loss" in logs:
+            # The scheduler's own record of the rate is the old one's on the first step of a lengthened run.
+            logs = logs | {"learning_rate": self.schedule.rate(self.state.global_step - 1)}
             logs = logs | self.step_metrics | {"seconds": round(time.perf_counter() - self.step_began, 4)}
         super().log(logs, *args, **kwargs)
 
@@ -118,6 +121,7 @@ class JobTrainer(Trainer):
             scores = {f"eval_{name}": value for name, value in self.validate().items()}
         if folder := self.own_checkpoint():
             self.save_extras(folder)
+            self.checkpoints.mark_complete(self.state.global_step)
         self.log(dict(scores))
         return scores
 
@@ -132,6 +136,8 @@ class JobTrainer(Trainer):
             options = {"save_embedding_layers": False} if isinstance(self.local, PeftModel) else {}
             self.local.save_pretrained(output_dir, **options)
             self.processing_class.save_pretrained(output_dir)
+            if isinstance(self.local, PeftModel):
+                record_base(Path(output_dir), self.local)
 
     def train_to_end(self) -> dict[str, Any]:
         "Train or resume, and return the best checkpoint's line of the log."
@@ -139,13 +145,13 @@ class JobTrainer(Trainer):
         step = self.run.step = processes.on_main(lambda: resume_step(self.checkpoints, self.job))
         if step > len(self.schedule):
             raise InputError(f"The checkpoint is at step {step}, past the {len(self.schedule)} asked for.")
+        check_base(self.checkpoints.path(step), self.local)
         if len(self.schedule):
             with suppress(Finished):
                 self.train(resume_from_checkpoint=str(self.checkpoints.path(step)) if step > 0 else None)
         elif not processes.on_main(self.checkpoints.best):  # a run of no steps scores the model as it is
             self.save_model(str(self.checkpoints.path(0)))
             self.evaluate()
-            processes.on_main(lambda: self.checkpoints.mark_complete(0))
         best = processes.on_main(self.checkpoints.best)
         assert best is not None
         return best

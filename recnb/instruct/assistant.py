@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['Assistant', 'export']
 
-# %% ../../nbs/instruct/assistant.ipynb #5110c964
+# %% ../../nbs/instruct/assistant.ipynb #6ba4f72f
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -16,45 +17,71 @@ from ..core.runs import Run, replacing
 from .collators import Formatter
 from .config import InstructConfig
 from .evaluate import answers
+from .templates import Tools
+from .turns import Message, message_of, objects
 from ..lm.loading import max_positions
 from ..lm.model import LanguageModel
 
-# %% ../../nbs/instruct/assistant.ipynb #f6ffdb6f
+# %% ../../nbs/instruct/assistant.ipynb #0049a359
+def _messages(prompt: Any) -> list[Message]:
+    try:
+        turns = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else objects(prompt, "a prompt")
+        return [message_of(turn, set()) for turn in turns]
+    except ValueError as error:
+        raise InputError(f"A prompt is a text or a list of chat messages: {error}.") from None
+
+
 @dataclass
 class Assistant:
     lm: LanguageModel
+    formatter: Formatter
     config: InstructConfig
 
     @classmethod
-    def from_run(cls, folder: str | Path | Run, dtype: str = "auto") -> Self:
-        "The chosen checkpoint of a finished run."
+    def from_run(cls, folder: str | Path | Run, dtype: str = "auto", model: str | Path | None = None) -> Self:
+        "The chosen checkpoint of a finished run. `model` is where an adapter's base is, if it has moved."
         run = Run.of(folder)
-        config = run.config(InstructConfig, dtype=dtype)
-        return cls(LanguageModel.saved(run.trained_model(), config.model, config.dtype), config)
+        config = run.config(InstructConfig, dtype=dtype, model=model)
+        lm = LanguageModel.saved(run.trained_model(), config.model, config.dtype)
+        return cls(lm, Formatter(lm.tokenizer, config, max_positions(lm.config), run.began), config)
 
-    def formatter(self) -> Formatter:
-        return Formatter(self.lm.tokenizer, self.config, max_positions(self.lm.config))
-
-    def ask(self, prompt: str | Sequence[Any], max_new_tokens: int | None = None, num_beams: int | None = None) -> Any:
+    def ask(
+        self,
+        prompt: str | Sequence[Any],
+        max_new_tokens: int | None = None,
+        num_beams: int | None = None,
+        tools: Tools = None,
+    ) -> Any:
         "The answer to an instruction or to a list of chat messages. A list of either gives a list of answers."
         one = isinstance(prompt, str) or (len(prompt) > 0 and isinstance(prompt[0], dict))
         prompts: Sequence[Any] = [prompt] if one else prompt
-        conversations = [
-            [{"role": "user", "content": each.strip()}] if isinstance(each, str) else each for each in prompts
-        ]
-        config = self.config.changed(max_new_tokens=max_new_tokens, num_beams=num_beams)
-        replies = answers(self.lm, Assistant(self.lm, config).formatter(), conversations, config)
+        config, formatter = (
+            self.config.changed(max_new_tokens=max_new_tokens, num_beams=num_beams),
+            copy(self.formatter),
+        )
+        formatter.max_new_tokens = min(config.max_new_tokens, formatter.max_len // 2)
+        raw = answers(self.lm, formatter, [(_messages(each), tools) for each in prompts], config)
+        replies = list(map(formatter.format.visible, raw))
         return replies[0] if one else replies
 
 
-def export(folder: str | Path | Run, destination: str | Path) -> Path:
-    "Save a run's model, in float32 with any adapter merged, and its tokenizer, to a new folder."
-    destination = Path(destination).expanduser()
+def export(folder: str | Path | Run, destination: str | Path, model: str | Path | None = None) -> Path:
+    "Save a run's model to a new folder: in float32 with any adapter merged, with its template and its stop tokens."
+    destination = Path(destination).expanduser().absolute()
     if destination.exists() and (destination.is_file() or any(destination.iterdir())):
         raise InputError(f"{destination} exists already. Export to a new folder.")
-    assistant = Assistant.from_run(folder, "float32")
-    assistant.lm.model.generation_config.eos_token_id = sorted(assistant.formatter().chat.stop_ids())
+    assistant = Assistant.from_run(folder, "float32", model)
+    lm, formatter = assistant.lm, assistant.formatter
+    lm.use_attention(lm.stock)
+    lm.tokenizer.chat_template = formatter.format.for_export()
+    lm.model.generation_config.update(
+        eos_token_id=sorted(formatter.format.stop_ids),
+        pad_token_id=lm.tokenizer.eos_token_id,
+        max_new_tokens=formatter.max_new_tokens,
+        num_beams=assistant.config.num_beams,
+    )
+    destination.parent.mkdir(parents=True, exist_ok=True)
     with replacing(destination) as partial:
-        assistant.lm.model.save_pretrained(partial)
-        assistant.lm.tokenizer.save_pretrained(partial)
+        lm.model.save_pretrained(partial)
+        lm.tokenizer.save_pretrained(partial)
     return destination

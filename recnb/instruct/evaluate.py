@@ -5,9 +5,11 @@
 # %% auto #0
 __all__ = ['answer_losses', 'answer_loss', 'windows', 'perplexity', 'answers', 'score']
 
-# %% ../../nbs/instruct/evaluate.ipynb #0e4f6e87
+# %% ../../nbs/instruct/evaluate.ipynb #61002bd1
+import json
 import math
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -18,22 +20,23 @@ from ..core import processes
 from ..core.batching import split_padded
 from ..core.losses import chunked_cross_entropy
 from ..core.runs import Progress, no_progress
-from .collators import Formatter, Labelled
+from .collators import Conversation, Formatter, Labelled
 from .config import InstructConfig
 from .data import Instructions
-from ..lm.chat import Chat, Messages
+from .records import Example
+from ..lm.chat import Chat
 from ..lm.model import LanguageModel
 from ..lm.packing import Tokens
 from ..lm.sampling import CACHE_PER_BUDGET, Ending, generate, greedy
 from ..text.rouge import by_line, mean_scores, rouge_each
 
-# %% ../../nbs/instruct/evaluate.ipynb #bfc253ad
+# %% ../../nbs/instruct/evaluate.ipynb #cb350201
 def answer_losses(
     lm: LanguageModel, rows: Sequence[Labelled], budget: int, progress: Progress = no_progress
 ) -> Iterator[Tensor]:
     "This process's parts of the mean loss over all the labelled tokens of `rows`."
     weight, rows = 1 / sum(len(row.labelled) for row in rows), processes.share(rows)
-    inputs, done = [row.tokens[:-1].tolist() for row in rows], 0
+    inputs, done = [row.tokens[: row.labelled[-1]].tolist() for row in rows], 0
     for batch in lm.split([[tokens] for tokens in inputs], budget):
         progress("measuring the loss", done, len(rows))
         done += len(batch)
@@ -67,7 +70,7 @@ def perplexity(
     per_character = loss * sum(map(len, encoded)) / sum(map(len, documents))
     return {"perplexity_per_token": math.exp(loss), "perplexity_per_character": math.exp(per_character)}
 
-# %% ../../nbs/instruct/evaluate.ipynb #c06e6111
+# %% ../../nbs/instruct/evaluate.ipynb #33d031d6
 def _beam_search(
     lm: LanguageModel, prompts: list[Tokens], settings: dict[str, Any], config: InstructConfig, progress: Progress
 ) -> list[Tokens]:
@@ -84,24 +87,31 @@ def _beam_search(
 def answers(
     lm: LanguageModel,
     formatter: Formatter,
-    conversations: Sequence[Messages],
+    conversations: Sequence[Conversation],
     config: InstructConfig,
     progress: Progress = no_progress,
 ) -> list[str]:
-    "The model's reply to each conversation, greedy or by beam search."
-    prompts, stop_ids, length = formatter.prompts(conversations), formatter.chat.stop_ids(), formatter.max_new_tokens
+    "The model's raw reply to each conversation, greedy or by beam search, with its closing token if it wrote one."
+    prompts, stop_ids, length = formatter.prompts(conversations), formatter.format.stop_ids, formatter.max_new_tokens
     if config.num_beams == 1:
         ending = Ending(lm.tokenizer, length, stop_ids)
         sizes = config.token_budget, config.eval_batch_size
-        replies = [
-            rollout.completion for rollout in greedy(lm, prompts, ending, *sizes, progress, "generating answers")
-        ]
+        replies = [rollout.tokens for rollout in greedy(lm, prompts, ending, *sizes, progress, "generating answers")]
     else:
         settings = {"num_beams": config.num_beams, "max_new_tokens": length, "eos_token_id": sorted(stop_ids)}
         replies = _beam_search(lm, prompts, settings, config, progress)
-    return [lm.tokenizer.decode(reply, skip_special_tokens=True).strip() for reply in replies]
+    ends = [next((at + 1 for at, token in enumerate(reply) if token in stop_ids), None) for reply in replies]
+    return [lm.tokenizer.decode(reply[:end]) for reply, end in zip(replies, ends, strict=True)]
 
-# %% ../../nbs/instruct/evaluate.ipynb #7b55d3a0
+# %% ../../nbs/instruct/evaluate.ipynb #6d15cd52
+def _references(example: Example) -> list[str]:
+    "Without their thoughts. A tool call counts as its name and arguments."
+    calls = [
+        json.dumps(call["function"], ensure_ascii=False) for call in example.get("last_turn", {}).get("tool_calls", [])
+    ]
+    return [" ".join([text.rpartition("</think>")[2], *calls]) for text in example["references"]]
+
+
 def score(
     lm: LanguageModel,
     formatter: Formatter,
@@ -114,19 +124,21 @@ def score(
     plain = perplexity(lm, data.documents, formatter.max_len, config.token_budget, progress) if data.documents else {}
     if not data.valid:
         return {"overall": plain, "per_file": {}, "answers": [], "each": []}
-    conversations = [example["messages"] for example in data.valid]
+    conversations = [(example["messages"], example.get("tools")) for example in data.valid]
     replies = processes.spread(lambda own: answers(lm, formatter, own, config, progress), conversations)
-    references = [list(map(by_line, example["references"])) for example in data.valid]
-    each = rouge_each(list(map(by_line, replies)), references, config.stem)
+    references = [list(map(by_line, _references(example))) for example in data.valid]
+    each = rouge_each([by_line(formatter.format.without_thought(reply)) for reply in replies], references, config.stem)
+    closers = tuple(lm.tokenizer.convert_ids_to_tokens(sorted(formatter.format.stop_ids)))
+    finished = sum(reply.endswith(closers) for reply in replies) / len(replies)
     by_file: dict[str, list[dict[str, float]]] = {}
     for example, scores in zip(data.valid, each, strict=True):
         by_file.setdefault(example["file"], []).append(scores)
     if loss is None:
-        loss = answer_loss(lm, formatter.labelled(data.valid), config.token_budget, progress)
+        loss = answer_loss(lm, list(chain(*formatter.labelled(data.valid))), config.token_budget, progress)
     files = {name: {"examples": len(scores), **mean_scores(scores)} for name, scores in by_file.items()}
     return {
-        "overall": {"loss": loss, **mean_scores(each), **plain},
+        "overall": {"loss": loss, **mean_scores(each), "finished": finished, **plain},
         "per_file": files,
-        "answers": replies,
+        "answers": list(map(formatter.format.visible, replies)),
         "each": each,
     }

@@ -5,10 +5,12 @@
 # %% auto #0
 __all__ = ['train']
 
-# %% ../../nbs/instruct/job.ipynb #d9a75e86
+# %% ../../nbs/instruct/job.ipynb #9cd6e419
 import gc
 import json
 import threading
+from collections import Counter
+from itertools import chain
 from typing import Any
 
 from ..core import processes
@@ -21,13 +23,15 @@ from .config import InstructConfig
 from .data import Instructions, prepare
 from .evaluate import score
 from .trainer import InstructTrainer, instruct_schedule
-from ..lm.loading import load_config, load_for_training, load_tokenizer, max_positions
+from ..lm.loading import load_base, lora_config, make_trainable
 from ..lm.model import LanguageModel
+from ..lm.vocabulary import expects, grow
 
-# %% ../../nbs/instruct/job.ipynb #034d90d2
-def _counts(rows: list[Labelled]) -> dict[str, int]:
+# %% ../../nbs/instruct/job.ipynb #4ce7f797
+def _counts(examples: int, rows: list[Labelled]) -> dict[str, int]:
     return {
-        "examples": len(rows),
+        "examples": examples,
+        "sequences": len(rows),
         "tokens": sum(len(row.tokens) for row in rows),
         "labelled tokens": sum(len(row.labelled) for row in rows),
         "prompts cut": sum(bool(row.prompt_cut) for row in rows),
@@ -35,12 +39,33 @@ def _counts(rows: list[Labelled]) -> dict[str, int]:
     }
 
 
+def _unshown_tools(data: Instructions, formatter: Formatter) -> Counter[str]:
+    count = 0 if formatter.format.shows_tools else sum("tools" in example for example in data.train + data.valid)
+    return +Counter({"examples whose list of tools the chat template does not show": count})
+
+
+def _load(config: InstructConfig, formatter: Formatter) -> LanguageModel:
+    "The model to train, with rows that can be trained for the tokens that it does not know."
+    adapter, tokenizer = lora_config(config.lora_args) if config.use_lora else None, formatter.tokenizer
+    model, rows = load_base(config.model, config.dtype if adapter else "float32"), set[int]()
+    if config.train_new_tokens:
+        rows.update(grow(model, tokenizer))
+        if adapter and not formatter.format.is_plain:
+            question = {"role": "user", "content": "What is the capital of France?"}
+            [text] = formatter.format.texts(
+                [question, {"role": "assistant", "content": "The capital of France is Paris."}]
+            )
+            [tokens] = formatter.encode([text.text[: text.trained[-1][1]]])
+            if rows or not expects(model, tokens):
+                rows.update(token for token in tokens if token in formatter.format.chat.special)
+    return LanguageModel(make_trainable(model, adapter, config.seed, sorted(rows)), tokenizer, config.dtype)
+
+
 def _tune(config: InstructConfig, data: Instructions, run: Run) -> dict[str, Any]:
-    tokenizer = load_tokenizer(config.tokenizer or config.model)
-    formatter = Formatter(tokenizer, config, max_positions(load_config(config.model)))
-    train, valid = formatter.labelled(data.train), formatter.labelled(data.valid)
-    model = load_for_training(config.model, config.dtype, config.lora_args if config.use_lora else None, config.seed)
-    lm = LanguageModel(model, tokenizer, config.dtype)
+    formatter = Formatter.of(config, processes.on_main(lambda: run.began))
+    train, valid = formatter.labelled(data.train), list(chain(*formatter.labelled(data.valid)))
+    run.write("preview.json", [row["pieces"] for row in formatter.shown(data.train[:: 1 + len(data.train) // 3])[:6]])
+    lm = _load(config, formatter)
     # Until something is logged, other settings may still take the folder over, so these scores may be theirs.
     if not processes.on_main(lambda: bool(run.lines)):
         before = score(lm, formatter, data, config, None, run.progress)
@@ -48,7 +73,8 @@ def _tune(config: InstructConfig, data: Instructions, run: Run) -> dict[str, Any
         run.log({"step": 0, "stage": "start", **{f"eval_{name}": value for name, value in before["overall"].items()}})
 
     results: dict[str, Any] = {
-        "data": {"train": _counts(train), "valid": _counts(valid)},
+        "data": {"train": _counts(len(train), list(chain(*train))), "valid": _counts(len(data.valid), valid)},
+        "notes": data.notes | _unshown_tools(data, formatter),
         "plain_path": lm.plain_reason,
         "overlap": [{"file": example["file"], "line": example["line"]} for example in data.overlap()],
     }
@@ -57,7 +83,7 @@ def _tune(config: InstructConfig, data: Instructions, run: Run) -> dict[str, Any
         results["chosen"] = {"step": best["step"], "loss": best["eval_loss"]}
     return results
 
-# %% ../../nbs/instruct/job.ipynb #a9f8cfe7
+# %% ../../nbs/instruct/job.ipynb #01451aeb
 def _write_generations(run: Run, data: Instructions, scores: dict[str, Any]) -> None:
     with (run.folder / "generations.jsonl").open("w", encoding="utf-8") as file:
         for index, example in enumerate(data.valid):
@@ -76,7 +102,7 @@ def train(config: InstructConfig, stop: threading.Event | None = None) -> Run:
         if "chosen" in results:
             gc.collect()  # the trainer's model makes room for the chosen one
             tuned = Assistant.from_run(run, config.dtype)
-            scores["after"] = score(tuned.lm, tuned.formatter(), data, config, results["chosen"]["loss"], run.progress)
+            scores["after"] = score(tuned.lm, tuned.formatter, data, config, results["chosen"]["loss"], run.progress)
         processes.on_main(lambda: _write_generations(run, data, scores))
         last = scores.get("after", scores["before"])
         asked = [(one["messages"], one["references"]) for one in data.valid]

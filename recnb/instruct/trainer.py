@@ -19,7 +19,7 @@ from .config import InstructConfig
 from .evaluate import answer_loss, answer_losses
 from ..lm.model import LanguageModel
 
-# %% ../../nbs/instruct/trainer.ipynb #ae3c0f0f
+# %% ../../nbs/instruct/trainer.ipynb #6d974b7b
 def instruct_schedule(config: InstructConfig, examples: int) -> Schedule:
     "With no training examples there are no steps."
     stage = main_stage("tuning", config, examples)
@@ -29,16 +29,21 @@ def instruct_schedule(config: InstructConfig, examples: int) -> Schedule:
 
 
 class InstructTrainer(JobTrainer):
-    "Tunes `lm` on the `train` rows."
+    "Tunes `lm` on `train`, which has the rows of each example. A start that rows share is run once."
 
     monitor = "loss"
 
     def __init__(
-        self, lm: LanguageModel, train: list[Labelled], valid: list[Labelled], config: InstructConfig, run: Run
+        self, lm: LanguageModel, train: list[list[Labelled]], valid: list[Labelled], config: InstructConfig, run: Run
     ) -> None:
         schedule = instruct_schedule(config, len(train))
         super().__init__(
-            lm.model, lm.tokenizer, config, run, schedule, lambda step: [train[index] for index in step.examples]
+            lm.model,
+            lm.tokenizer,
+            config,
+            run,
+            schedule,
+            lambda step: [row for index in step.examples for row in train[index]],
         )
         self.lm, self.valid = lm, valid
 

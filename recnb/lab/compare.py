@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['INCIDENTAL', 'comparable', 'differences', 'groups', 'Comparison', 'compare', 'paired', 'CompareConfig']
 
-# %% ../../nbs/lab/compare.ipynb #0ebab0c2
+# %% ../../nbs/lab/compare.ipynb #35c86605
 import json
 import re
 from pathlib import Path
@@ -15,36 +15,47 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
-from ..core.config import default_output_dir
 from ..core.errors import InputError, suggestion
+from ..core.places import default_output_dir
 from ..core.runs import Run
 from ..core.scores import interval, read_scores
-from .listing import Names, find_runs, latest_alike
+from .listing import Names, find_runs, line_of, split_names
 
 # These say where a run is kept and how it was executed, and not what it learned.
 INCIDENTAL = {"format_version", "run", "run_name", "output_dir", "seed", "save_steps", "save_total_limit", "report_to"}
 INCIDENTAL |= {"cleanup_previous_checkpoints", "token_budget", "gradient_checkpointing", "eval_batch_size"}
 
-# %% ../../nbs/lab/compare.ipynb #a19c5ecf
-def comparable(runs: list[Run]) -> str:
-    "The metric that ranks these runs, if they have all completed and were scored on the same data."
-    if not runs:
-        raise InputError("There are no completed runs to compare. Run a job first, or set output_dir.")
-    if unfinished := [run.folder.name for run in runs if run.status["state"] != "completed"]:
-        raise InputError(f"These runs have not completed: {', '.join(unfinished)}.")
-    alike: dict[str, list[str]] = {}
+# %% ../../nbs/lab/compare.ipynb #7e5a4e86
+def comparable(runs: list[Run], strict: bool) -> tuple[list[Run], dict[str, str]]:
+    """The runs that can be ranked together, and why each other one is left out.
+
+    They have results, on the same data as the latest. If `strict`, runs on other data are refused.
+    """
+    left_out, alike = {}, dict[str, list[Run]]()
     for run in runs:
-        alike.setdefault(run.results["scored_on"], []).append(run.folder.name)
-    if len(alike) > 1:
-        sets = "; ".join(", ".join(names) for names in alike.values())
+        line = line_of(run)
+        if line["state"] == "damaged":
+            left_out[run.folder.name] = f"it is damaged: {line['validation']}"
+        elif not line["validation"]:
+            left_out[run.folder.name] = f"it has not completed: it is {line['state']}"
+        else:
+            alike.setdefault(run.results["scored_on"], []).append(run)
+    if not alike:
+        reasons = "".join(f" {name}: {reason}." for name, reason in left_out.items())
+        raise InputError(f"There are no completed runs to compare.{reasons or ' Run a job first, or set output_dir.'}")
+    if strict and len(alike) > 1:
+        sets = "; ".join(", ".join(run.folder.name for run in members) for members in alike.values())
         raise InputError(f"These runs were scored on different data, and cannot be ranked together. Alike are: {sets}.")
-    return runs[0].results["metric"]
+    latest = max((run for members in alike.values() for run in members), key=lambda run: run.status.get("time", 0))
+    kept = alike.pop(latest.results["scored_on"])
+    other_data = f"it was scored on different data from {latest.folder.name}, the latest"
+    return kept, left_out | {run.folder.name: other_data for members in alike.values() for run in members}
 
 
 def differences(runs: list[Run]) -> pd.DataFrame:
     "A row for each run, and a column for each setting that is not the same in all."
     rows = []
-    for record in (run.record for run in runs):
+    for record in (run.completed or run.record for run in runs):
         kept = {name: value for name, value in record.items() if name not in INCIDENTAL}
         if "init_from" in kept:  # in a sweep, each seed may start from a run of its own
             kept["init_from"] = re.sub(r"-seed=\d+", "", kept["init_from"])
@@ -62,16 +73,20 @@ def groups(runs: list[Run]) -> list[tuple[dict[str, Any], list[Run]]]:
         found.setdefault(repr(row), (row, []))[1].append(run)
     return list(found.values())
 
-# %% ../../nbs/lab/compare.ipynb #452f5fc7
+# %% ../../nbs/lab/compare.ipynb #08d77e10
 class Comparison:
     "Runs in groups, ranked once for all that is shown of them. Row `i` of `table` is about `groups[i]`."
 
-    def __init__(self, runs: list[Run]) -> None:
-        self.metric, found = comparable(runs), groups(runs)
+    def __init__(self, runs: Names = "*", output_dir: str | Path = "") -> None:
+        names = split_names(runs)
+        has_pattern = any(sign in name for name in names for sign in "*?[")
+        kept, self.left_out = comparable(find_runs(names, output_dir), strict=not has_pattern)
+        self.metric, found = kept[0].results["metric"], groups(kept)
         self.settings = list(found[0][0])  # the names of those that differ
         rows = [settings | _summary(members) for settings, members in found]
         lower_is_better = self.metric.startswith(("loss", "perplexity"))
-        ranked = pd.DataFrame(rows).sort_values(f"valid {self.metric}", ascending=lower_is_better, kind="stable")
+        order = {f"valid {self.metric}": lower_is_better} | ({"valid loss": True} if "valid loss" in rows[0] else {})
+        ranked = pd.DataFrame(rows).sort_values(list(order), ascending=list(order.values()), kind="stable")
         self.table, self.groups = ranked.reset_index(drop=True), [found[index] for index in ranked.index]
 
 
@@ -95,9 +110,12 @@ def compare(runs: Names = "*", output_dir: str | Path = "") -> pd.DataFrame:
 
     `runs` are folders, names or patterns. The deviation of a single run is NaN.
     """
-    return Comparison(find_runs(runs, output_dir)).table
+    comparison = Comparison(runs, output_dir)
+    for name, reason in comparison.left_out.items():
+        print(f"{name} is left out: {reason}.")
+    return comparison.table
 
-# %% ../../nbs/lab/compare.ipynb #e7963833
+# %% ../../nbs/lab/compare.ipynb #241c2510
 def paired(
     run: str | Path | Run, reference: str | Path | Run, split: str = "valid", output_dir: str | Path = ""
 ) -> pd.DataFrame:
@@ -105,7 +123,8 @@ def paired(
     pair = find_runs([run], output_dir) + find_runs([reference], output_dir)
     if len(pair) != 2:
         raise InputError(f"A paired interval is between two runs, and these names match {len(pair)}.")
-    comparable(pair)
+    for name, reason in comparable(pair, strict=True)[1].items():
+        raise InputError(f"{name} cannot be compared: {reason}.")
     ours, theirs = (read_scores(one, split) for one in pair)
     if ours.empty:
         raise InputError(f"These runs keep no scores by example for the split {split!r}.")
@@ -115,7 +134,7 @@ def paired(
         rows[name] = [ours[name].mean(), theirs[name].mean(), gain.mean(), *interval(gain)]
     return pd.DataFrame.from_dict(rows, orient="index", columns=["run", "reference", "difference", "low", "high"])
 
-# %% ../../nbs/lab/compare.ipynb #583a2192
+# %% ../../nbs/lab/compare.ipynb #94c41c41
 class CompareConfig(BaseModel, coerce_numbers_to_str=True):
     "The parameters of `compare.ipynb`."
 
@@ -131,9 +150,6 @@ class CompareConfig(BaseModel, coerce_numbers_to_str=True):
         if settings.get("split") not in (None, "valid", "test"):
             raise InputError(f"split is valid or test; got {settings['split']!r}.")
         super().__init__(**{name: value for name, value in settings.items() if value is not None})
-
-    def find(self) -> list[Run]:
-        return find_runs(self.runs, self.output_dir) if self.runs else latest_alike(self.output_dir)
 
     @property
     def folder(self) -> Path:

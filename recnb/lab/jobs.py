@@ -5,8 +5,11 @@
 # %% auto #0
 __all__ = ['CONFIGS', 'notebook', 'job_config', 'run_job']
 
-# %% ../../nbs/lab/jobs.ipynb #a8a24b8b
+# %% ../../nbs/lab/jobs.ipynb #b8dcaf2d
+import json
 import logging
+import re
+import secrets
 import signal
 import sys
 import tempfile
@@ -39,19 +42,29 @@ def job_config(job: str, parameters: dict[str, Any]) -> Any:
         raise InputError(f"There is no job {job!r}; there are {', '.join(CONFIGS)}.{suggestion(job, CONFIGS)}")
     return resolve_name(CONFIGS[job])(**parameters)
 
-# %% ../../nbs/lab/jobs.ipynb #0e8ce480
-def _wait_for_save(folder: Path) -> None:
+# %% ../../nbs/lab/jobs.ipynb #165d9477
+def _once_saved(folder: Path) -> Interrupted:
     from recnb.core.runs import Run
 
     print("Waiting for the job to save.", flush=True)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # schedulers and shells may each send one
     while Run(folder).status["state"] == "running":
         time.sleep(0.2)
+    return Run(folder).interrupted()
 
 
 def _execute(job: str, output: Path, parameters: dict[str, Any]) -> None:
     import papermill
+    from jupyter_client import AsyncKernelManager
+    from jupyter_client.kernelspec import KernelSpec
     from traitlets.config import Config
+
+    class OwnInterpreter(AsyncKernelManager):
+        "Whatever is installed under the name python3."
+
+        @property
+        def kernel_spec(self) -> KernelSpec:
+            return KernelSpec(argv=[sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"])
 
     logging.getLogger("papermill").setLevel(logging.ERROR)  # it calls any parameter unknown that the cell does not list
     template = str(output).replace("{", "{{").replace("}", "}}")
@@ -60,9 +73,22 @@ def _execute(job: str, output: Path, parameters: dict[str, Any]) -> None:
         # By default a kernel's output goes to a port on which any user of the machine can listen.
         sockets = Config(KernelManager={"transport": "ipc", "ip": f"{private}/k"})
         options = {"progress_bar": False, "stdout_file": sys.stdout, "config": sockets}
-        papermill.execute_notebook(notebook(job), template, parameters, **options)
+        papermill.execute_notebook(notebook(job), template, parameters, kernel_manager_class=OwnInterpreter, **options)
 
-# %% ../../nbs/lab/jobs.ipynb #1a612d66
+# %% ../../nbs/lab/jobs.ipynb #aadd8573
+def _is_report(path: Path, job: str, name: str) -> bool:
+    "Whether a notebook is `job`, as papermill ran it for the run `name`."
+    try:
+        theirs, ours = (json.loads(file.read_text("utf-8"))["cells"] for file in (path, notebook(job)))
+        injected = [cell["source"] for cell in theirs if "injected-parameters" in cell["metadata"].get("tags", [])]
+        values = dict(re.findall(r"^(\w+) = (.*)", "".join(injected[0]), re.MULTILINE))
+        own = json.loads(values.get("run_name") or values.get("PAPERMILL_OUTPUT_PATH") or "null")
+        has_title = any("".join(cell["source"]).startswith(ours[0]["source"][0]) for cell in theirs)
+    except OSError, ValueError, LookupError, TypeError:
+        return False
+    return has_title and (own is None or name in (str(own), Path(str(own)).name, Path(str(own)).stem))
+
+
 def run_job(job: str, parameters: dict[str, Any]) -> Path:
     "Run, resume or redraw `job`, and return its executed notebook."
     config = job_config(job, parameters)
@@ -70,19 +96,26 @@ def run_job(job: str, parameters: dict[str, Any]) -> Path:
 
     folder, resolved = config.folder, config.model_dump(include={"preset", "dtype"})  # these spare the kernel torch
     report = folder.with_name(folder.name + (f".node{processes.node()}" if processes.node() else "") + ".ipynb")
-    report.parent.mkdir(parents=True, exist_ok=True)
-    output = report.with_name(f"partial-{report.name}") if report.exists() else report
+    if report.exists() and not _is_report(report, job, folder.name):
+        raise InputError(f"{report} is not this run's report, and is left as it is. Choose another run_name.")
+    output = report.with_name(f".partial-{secrets.token_hex(8)}.ipynb") if report.exists() else report
+    try:
+        report.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=report.parent).close()
+    except OSError as error:
+        raise InputError(
+            f"The report cannot be written in {report.parent} ({error}). papermill takes another path for it."
+        ) from None
     try:
         _execute(job, output, {"run_name": folder.name} | parameters | resolved)
     except KeyboardInterrupt:
-        _wait_for_save(folder)
-        raise Interrupted("Stopped. Run the same command to resume.") from None
+        raise _once_saved(folder) from None
     except PapermillExecutionError as error:
         if error.ename == "InputError":
             output.unlink()
             raise InputError(error.evalue) from None
         if error.ename in ("Interrupted", "KeyboardInterrupt"):
-            raise Interrupted("Stopped. Run the same command to resume.") from None
+            raise _once_saved(folder) from None
         raise RuntimeError(f"{error.ename}: {error.evalue}\nThe notebook is {report}") from None
     finally:
         if output.exists():

@@ -16,7 +16,7 @@ from ..core.scores import read_scores
 from .compare import CompareConfig, Comparison, paired
 from .listing import find_runs
 
-# %% ../../nbs/lab/report.ipynb #4e2595e1
+# %% ../../nbs/lab/report.ipynb #16fa82f6
 def show_ranking(comparison: Comparison) -> None:
     "The groups, best first, with the main metric on each split."
     rows = []
@@ -28,11 +28,16 @@ def show_ranking(comparison: Comparison) -> None:
                 row[name] = f"{group[name]:.4f}{spread}"
         rows.append(row)
     display(table(rows))
+    if comparison.left_out:
+        display(facts(comparison.left_out, "left out"))
 
-# %% ../../nbs/lab/report.ipynb #226ae666
+# %% ../../nbs/lab/report.ipynb #6ba9765b
 def show_curves(comparison: Comparison, most: int = 10) -> None:
     "Training and validation curves, in a colour for each of the best groups."
     best = [(settings, [run.metrics for run in members]) for settings, members in comparison.groups[:most]]
+    if all(log.empty for _, logs in best for log in logs):
+        display(facts({"no curves": "these runs train no language model"}))
+        return
     logged, score = {name for _, logs in best for log in logs for name in log}, f"eval_{comparison.metric}"
     # RecPO's loss is no measure of progress, so its reward stands in. Instruction tuning takes ROUGE only at its ends.
     names = [name for name in ("contrastive_loss", "reward") if name in logged] or ["loss"]

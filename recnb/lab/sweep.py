@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Variants', 'read_variants', 'points', 'sweep']
 
-# %% ../../nbs/lab/sweep.ipynb #a2df1006
+# %% ../../nbs/lab/sweep.ipynb #d106976f
 import hashlib
 import itertools
 import re
@@ -18,8 +18,8 @@ import yaml
 
 from ..core.errors import InputError
 from ..core.runs import Run, check_same, is_done
-from ..core.tables import read_text
 from .jobs import job_config, run_job
+from ..tables.files import read_text
 
 Variants = dict[str, dict[str, Any]]
 

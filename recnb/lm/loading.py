@@ -4,11 +4,12 @@
 
 # %% auto #0
 __all__ = ['ALIASES', 'from_pretrained', 'load_config', 'load_tokenizer', 'max_positions', 'stock_attention', 'load_base',
-           'lora_config', 'load_for_training', 'load_trained']
+           'lora_config', 'make_trainable', 'load_for_training', 'load_trained']
 
-# %% ../../nbs/lm/loading.ipynb #7d2cc7b2
+# %% ../../nbs/lm/loading.ipynb #6a648dea
 import dataclasses
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +18,11 @@ from peft import LoraConfig, PeftModel, get_peft_model
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
 from ..core import hardware
+from ..core.base_models import check_base, mark_base
 from ..core.errors import InputError, suggestion
 from .adapters import fuse
 from .tiny import RANDOM, byte_tokenizer, random_config, random_model
+from .vocabulary import grow, make_room_for
 
 ALIASES = {"gemma": "google/gemma-2-2b-it", "qwen": "Qwen/Qwen2.5-3B-Instruct", "distilgpt2": "distilbert/distilgpt2"}
 
@@ -47,7 +50,7 @@ def max_positions(config: Any) -> int | None:
     "The longest input that a model takes, if it has a limit."
     return getattr(config.get_text_config(), "max_position_embeddings", None)
 
-# %% ../../nbs/lm/loading.ipynb #be02901e
+# %% ../../nbs/lm/loading.ipynb #6acd001d
 def stock_attention(config: Any) -> str | None:
     return "eager" if getattr(config.get_text_config(), "attn_logit_softcapping", None) else None
 
@@ -65,11 +68,11 @@ def load_base(name: str, dtype: str, dropout: bool = True) -> Any:
     if name.startswith(RANDOM):
         model = random_model(config, **options)
     else:
-        model = from_pretrained(AutoModelForCausalLM, name, config=config, **options)
+        model = mark_base(from_pretrained(AutoModelForCausalLM, name, config=config, **options))
     model.generation_config = GenerationConfig(eos_token_id=model.generation_config.eos_token_id)
     return model
 
-# %% ../../nbs/lm/loading.ipynb #63deaecd
+# %% ../../nbs/lm/loading.ipynb #8bbc313d
 def lora_config(lora_args: dict[str, Any]) -> LoraConfig:
     "LoRA on every attention and MLP projection, unless `lora_args` says otherwise."
     known = [field.name for field in dataclasses.fields(LoraConfig)]
@@ -78,21 +81,41 @@ def lora_config(lora_args: dict[str, Any]) -> LoraConfig:
     return LoraConfig(**{"target_modules": "all-linear", "task_type": "CAUSAL_LM"} | lora_args)
 
 
+def make_trainable(model: Any, adapter: LoraConfig | None, seed: int, rows: Sequence[int] = ()) -> Any:
+    "On this machine's device, with `adapter` if there is one. It also trains those `rows` of the vocabulary."
+    torch.manual_seed(seed)
+    if adapter is None:
+        return model.to(hardware.device())
+    make_room_for(adapter, model, list(rows))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "fan_in_fan_out")  # peft sets it for GPT-2 by itself
+        model = fuse(get_peft_model(model, adapter))
+    for weight in model.parameters():
+        if weight.requires_grad:
+            weight.data = weight.data.float()
+    return model.to(hardware.device())
+
+
 def load_for_training(name: str, dtype: str, lora_args: dict[str, Any] | None, seed: int, dropout: bool = True) -> Any:
     "A trainable model on this machine's device. With `lora_args` None, all its weights train."
     adapter = None if lora_args is None else lora_config(lora_args)
-    model = load_base(name, dtype if adapter else "float32", dropout)
-    torch.manual_seed(seed)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "fan_in_fan_out")  # peft sets it for GPT-2 by itself
-        return (fuse(get_peft_model(model, adapter)) if adapter else model).to(hardware.device())
+    return make_trainable(load_base(name, dtype if adapter else "float32", dropout), adapter, seed)
 
 
-def load_trained(folder: Path, base: str, dtype: str) -> Any:
+def load_trained(folder: Path, base: str, dtype: str, tokenizer: Any = None) -> Any:
     "A saved model for inference. An adapter is merged only in float32: bfloat16 would round most of it away."
-    if (folder / "adapter_config.json").exists():
-        model = PeftModel.from_pretrained(load_base(base, dtype), str(folder), torch_device="cpu")
-        model = model.merge_and_unload() if dtype == "float32" else fuse(model)
-    else:
-        model = load_base(str(folder), dtype)
+    if not (folder / "adapter_config.json").exists():
+        return load_base(str(folder), dtype).to(hardware.device()).eval().requires_grad_(False)
+    if Path(base).is_absolute() and not Path(base).exists():
+        raise InputError(
+            f"{folder} is an adapter for the model in {base}, which is no longer there. "
+            "If it has moved, say where, as in from_run(folder, model=...)."
+        )
+    model = load_base(base, dtype)
+    check_base(folder, model)
+    if tokenizer is not None:
+        grow(model, tokenizer)
+    make_room_for(LoraConfig.from_pretrained(str(folder)), model, [])
+    model = PeftModel.from_pretrained(model, str(folder), torch_device="cpu")
+    model = model.merge_and_unload() if dtype == "float32" else fuse(model)
     return model.to(hardware.device()).eval().requires_grad_(False)

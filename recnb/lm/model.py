@@ -23,7 +23,7 @@ from .attention import ATTENTION, PackedLayout
 from .loading import load_tokenizer, load_trained, stock_attention
 from .packing import Pack, Tokens, pack, split_packed
 
-# %% ../../nbs/lm/model.ipynb #ab0d65da
+# %% ../../nbs/lm/model.ipynb #a1f870c2
 class LanguageModel:
     "A causal LM computing in `dtype`. If it cannot be packed, `plain_reason` says why."
 
@@ -41,7 +41,8 @@ class LanguageModel:
     @classmethod
     def saved(cls, folder: Path, base: str, dtype: str) -> Self:
         "The model in a run's `folder`, for inference. If it is an adapter, it goes on the model `base`."
-        return cls(load_trained(folder, base, dtype), load_tokenizer(str(folder)), dtype)
+        tokenizer = load_tokenizer(str(folder))
+        return cls(load_trained(folder, base, dtype, tokenizer), tokenizer, dtype)
 
     @property
     def device(self) -> torch.device:

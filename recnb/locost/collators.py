@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['encode', 'cut', 'token_pairs', 'passes']
 
-# %% ../../nbs/locost/collators.ipynb #84c36566
+# %% ../../nbs/locost/collators.ipynb #c9e987eb
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -19,11 +19,11 @@ from torch import Tensor
 from ..core.batching import pad, split_padded
 from ..core.errors import InputError
 from ..core.schedule import fixed_sample
-from ..core.sources import hold_out
 from ..lm.chat import Chat
 from .config import LocostConfig
 from .data import Corpus, Split
 from .gaps import Pair, gap_examples
+from ..tables.sources import hold_out
 
 _BETWEEN_WORDS = re.compile(r"(?<=\S) (?=\S)")
 

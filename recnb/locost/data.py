@@ -5,32 +5,23 @@
 # %% auto #0
 __all__ = ['SUMMARY_COLUMNS', 'Split', 'Corpus', 'prepare']
 
-# %% ../../nbs/locost/data.ipynb #aae43430
+# %% ../../nbs/locost/data.ipynb #c98b9fce
 from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ..core.cells import texts
 from ..core.errors import InputError
 from ..core.schedule import fixed_sample
-from recnb.core.sources import (
-    DOCUMENT_COLUMNS,
-    choose_split,
-    evaluation_source,
-    fingerprint,
-    hold_out,
-    open_splits,
-    read_documents,
-    read_tables,
-)
 from .config import LocostConfig
 from .logbooks import synthetic_logbooks
+from ..tables.sources import DOCUMENT_COLUMNS, Source, document_source, fingerprint, hold_out, running_text
+from ..tables.table import Table
 
-SUMMARY_COLUMNS = ["summary", "abstract", "highlights", "target", "output", "summary_text"]
+SUMMARY_COLUMNS = ["summary", "abstract", "abstract_text", "highlights", "target", "output", "summary_text"]
 
-# %% ../../nbs/locost/data.ipynb #ad1c7fe3
+# %% ../../nbs/locost/data.ipynb #6e088b8f
 @dataclass
 class Split:
     "Documents, with their summaries if there are any, or else a `Dataset` of `input_ids` and `labels`."
@@ -54,20 +45,47 @@ class Split:
         return [len(self), *self.tokenized.select(range(0, len(self), 1 + len(self) // 1000))]
 
 
-def _read(source: str, config: LocostConfig, evaluation: bool) -> Split:
-    split = choose_split(source, splits, evaluation) if (splits := open_splits(source)) else None
-    if split is not None and {"input_ids", "labels"} <= set(split.column_names):
-        wanted = [name for name in ("input_ids", "attention_mask", "labels") if name in split.column_names]
-        return Split([], [], split.select_columns(wanted).with_format(None))
+def _source(name: str, config: LocostConfig, notes: Counter[str]) -> Source:
     if config.stage == "pretrain":
-        return Split(read_documents(source, config.document_column, evaluation), [])
+        return document_source(name, config.document_column, notes)
     columns = {"document": [config.document_column] if config.document_column else DOCUMENT_COLUMNS}
     columns["summary"] = [config.summary_column] if config.summary_column else SUMMARY_COLUMNS
-    found = Split([], [])
-    for table in read_tables(source, columns, list(columns), evaluation):
-        found.documents += texts(table, "document").tolist()
-        found.summaries += texts(table, "summary").tolist()
-    return found
+    return Source(name, columns, list(columns), notes)
+
+
+def _tokenized(source: Source, *splits: str) -> Split | None:
+    "The first of these splits that the source has, if it is a `Dataset` of tokens."
+    part = next((source.parts[split][0] for split in splits if split in source.parts), None)
+    if not {"input_ids", "labels"} <= set(getattr(part, "column_names", ())):
+        return None
+    assert part is not None
+    wanted = [name for name in ("input_ids", "attention_mask", "labels") if name in part.column_names]
+    return Split([], [], part.select_columns(wanted).with_format(None))
+
+
+def _texts(tables: list[Table], source: Source) -> Split:
+    for table in tables:
+        table.account(source.notes, "documents")
+    if "text" in source.columns:
+        return Split(running_text(tables, "text"), [])
+    return Split(running_text(tables, "document"), running_text(tables, "summary"))
+
+
+def _read(config: LocostConfig, notes: Counter[str]) -> tuple[Split, Split | None]:
+    "The training data, and the validation data if any is named or marked."
+    valid = None
+    if config.eval_dataset:
+        source = _source(config.eval_dataset, config, notes)
+        valid = _tokenized(source, "valid", "test", "train")
+        valid = _texts(source.evaluation(), source) if valid is None else valid
+    if not config.train_dataset:
+        documents, summaries = synthetic_logbooks(100 if config.preset == "test" else 4000)
+        return Split(documents, summaries if config.stage == "finetune" else []), valid
+    source = _source(config.train_dataset, config, notes)
+    if (train := _tokenized(source, "train")) is not None:
+        return train, _tokenized(source, "valid") if valid is None else valid
+    tables, own = source.training(with_valid=valid is None)
+    return _texts(tables, source), _texts(own, source) if own else valid
 
 
 def _usable(split: Split, name: str, notes: Counter[str]) -> Split:
@@ -80,7 +98,7 @@ def _usable(split: Split, name: str, notes: Counter[str]) -> Split:
         raise InputError(f"The {name} data has no usable row.")
     return split
 
-# %% ../../nbs/locost/data.ipynb #3c1df398
+# %% ../../nbs/locost/data.ipynb #e077216a
 @dataclass
 class Corpus:
     "A run's data. With too few documents to hold any out, `valid` is None, and parts of them are held out later."
@@ -96,13 +114,10 @@ class Corpus:
 def prepare(config: LocostConfig) -> Corpus:
     "The data that `config` names, or the synthetic logbooks if it names none."
     notes = Counter[str]()
-    if config.train_dataset:
-        train = _usable(_read(config.train_dataset, config, evaluation=False), "training", notes)
-    else:
-        documents, summaries = synthetic_logbooks(100 if config.preset == "test" else 4000)
-        train = Split(documents, summaries if config.stage == "finetune" else [])
-    if source := evaluation_source(config.train_dataset, config.eval_dataset):
-        valid = _usable(_read(source, config, evaluation=True), "validation", notes)
+    train, valid = _read(config, notes)
+    train = _usable(train, "training", notes)
+    if valid is not None:
+        valid = _usable(valid, "validation", notes)
         notes["validation documents that are also trained on"] = len(set(train.documents) & set(valid.documents) - {""})
     elif train.documents and not train.summaries and len(train) < 10:
         return Corpus(train, None, notes)

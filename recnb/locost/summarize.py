@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MAX_TOKENS', 'Summarizer', 'summarize']
 
-# %% ../../nbs/locost/summarize.ipynb #aaa94456
+# %% ../../nbs/locost/summarize.ipynb #07aacd8f
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext, suppress
@@ -21,12 +21,13 @@ from ..core import hardware
 from ..core.batching import pad, split_padded
 from ..core.errors import InputError
 from ..core.runs import Progress, Run, no_progress
-from ..core.tables import read_text
 from ..lm.loading import load_tokenizer
 from .collators import encode
 from .config import LocostConfig
 from .loading import load_locost
 from .model import LOCOSTForConditionalGeneration
+from ..tables.files import read_document
+from ..tables.sources import is_table
 
 MAX_TOKENS = 4_000_000
 
@@ -89,23 +90,43 @@ class Summarizer:
                 summaries += [next(found) if text.strip() else "" for text in texts]
         return summaries[0] if single else summaries
 
-# %% ../../nbs/locost/summarize.ipynb #e05dbfcb
-def _is_file(document: str | Path) -> bool:
-    "A `Path`, or a string that names a file, or one that was plainly meant to."
+# %% ../../nbs/locost/summarize.ipynb #29dfb76a
+_FILE_NAME = re.compile(
+    r"[^\n]+\.(txt|md|text|rst|gz|bz2|zst|zip|pdf|html?|docx?|rtf|epub|odt|xml|json|jsonl|csv)", re.I
+)
+
+
+def _as_path(document: str | Path) -> Path | None:
+    "A `Path`, or a string that names a file or a folder, or one that was plainly meant to."
     if isinstance(document, Path):
-        return True
-    with suppress(OSError, ValueError):
-        return len(document) < 1024 and bool(re.fullmatch(r"\S+\.(txt|md|gz)", document) or Path(document).is_file())
-    return False
+        return document.expanduser()
+    if document.strip() and len(document) < 1024:
+        with suppress(OSError, ValueError, RuntimeError):
+            path = Path(document).expanduser()
+            is_short = len(document.split()) < 9
+            if path.exists() or (is_short and (_FILE_NAME.fullmatch(document) or re.match(r"(~|\.\.?)?/\w", document))):
+                return path
+    return None
+
+
+def _text_of(document: str | Path) -> str:
+    if not isinstance(document, str | Path):
+        raise InputError(f"A document is a text or a path; got {document!r:.80}.")
+    if (path := _as_path(document)) is None:
+        return str(document)
+    if not path.is_file():
+        problem = "is a folder. Give a list of its files" if path.is_dir() else "cannot be read: there is no such file"
+        raise InputError(f"{path.absolute()} {problem}.")
+    if is_table(path):
+        raise InputError(f"{path} is a table. Give a list of its texts.")
+    return read_document(path)
 
 
 def _next_texts(documents: Iterator[str | Path], characters: int = 5_000_000) -> list[str]:
     "The next documents, up to about so many `characters`."
     texts = []
     for document in documents:
-        if not isinstance(document, str | Path):
-            raise InputError(f"A document is a text or a path; got {document!r:.80}.")
-        texts.append(read_text(Path(document).expanduser()) if _is_file(document) else str(document))
+        texts.append(_text_of(document))
         if (characters := characters - len(texts[-1])) <= 0:
             break
     return texts

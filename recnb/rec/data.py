@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SHOPS', 'from_tables', 'prepare', 'load_interactions']
 
-# %% ../../nbs/rec/data.ipynb #fe0b16f7
+# %% ../../nbs/rec/data.ipynb #3393d8b0
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -14,21 +14,23 @@ import numpy as np
 import pandas as pd
 
 from ..core.errors import InputError
-from ..core.sources import split_files
-from ..core.tables import Table
 from .config import RecConfig
 from .datasets.amazon import download
 from .datasets.events import BASIC_COLUMNS, Interactions, details_of, split_events
-from .datasets.examples import SPLIT_NAMES, from_examples
+from .datasets.examples import from_examples
 from .datasets.filters import filter_events
+from .datasets.items import clean, read_items, titles_beside
 from .datasets.kits import kit_shop
-from .datasets.reading import clean, events_of, read_interactions, read_items
+from .datasets.reading import events_of, read_interactions
 from .datasets.shop import synthetic_shop
 from .original import read_dataset_dir
+from ..tables.sources import folder_files, is_table
+from ..tables.splits import files_by_split
+from ..tables.table import Table
 
 SHOPS = {"hobbies": synthetic_shop, "kits": kit_shop}
 
-# %% ../../nbs/rec/data.ipynb #16fc86a7
+# %% ../../nbs/rec/data.ipynb #e624599a
 def _catalog(events: pd.DataFrame, metadata: pd.DataFrame, notes: Counter[str]) -> pd.DataFrame:
     "The items that have events, in order of id, so that the order of the item file changes nothing."
     details = list(details_of(metadata).columns.drop("paper_keeps", errors="ignore"))
@@ -40,13 +42,17 @@ def _catalog(events: pd.DataFrame, metadata: pd.DataFrame, notes: Counter[str]) 
     return items.assign(title=title, **texts)
 
 
-def _from_events(events: pd.DataFrame, items: Any, config: RecConfig) -> Interactions:
-    notes = Counter[str]()
+def _from_events(table: Table, items: Any, config: RecConfig, notes: Counter[str]) -> Interactions:
+    events, columns = events_of(table, config.time_format, config.order, config.ties), config.columns
+    if items is None and not config.continues_format_1:  # which did not read them
+        items, columns = titles_beside(table), {}
+    else:
+        table.leave("item_title")
+    table.account(notes, "events")
+    table.rows, table.rivals = pd.DataFrame(), {}  # its text is larger than all that follows
     if items is None and config.paper_filters:
         raise InputError("paper_filters needs items, with titles and prices. Or set paper_filters to false.")
-    metadata = (
-        pd.DataFrame() if items is None else read_items(items, config.columns, notes, events.item, config.named_columns)
-    )
+    metadata = pd.DataFrame() if items is None else read_items(items, columns, notes, events.item, config.named_columns)
     paper_items = metadata.index[metadata.paper_keeps] if config.paper_filters else None
     if paper_items is not None and paper_items.empty:
         raise InputError("paper_filters drops every item: none has both a title and a price. Set it to false.")
@@ -54,8 +60,7 @@ def _from_events(events: pd.DataFrame, items: Any, config: RecConfig) -> Interac
     return split_events(events, _catalog(events, metadata, notes), notes, config.split, config.min_rating)
 
 
-def _from_examples(tables: list[tuple[str, Table]], items: Any, config: RecConfig) -> Interactions:
-    notes = Counter[str]()
+def _from_examples(tables: list[tuple[str, Table]], items: Any, config: RecConfig, notes: Counter[str]) -> Interactions:
     if config.k_core > 1 or config.paper_filters:
         raise InputError("Ready-made examples are not filtered. Set k_core to 0 and paper_filters to false.")
 
@@ -66,11 +71,15 @@ def _from_examples(tables: list[tuple[str, Table]], items: Any, config: RecConfi
 
     return from_examples(tables, catalog, notes, config.split, config.time_format, config.repeats, config.min_rating)
 
-# %% ../../nbs/rec/data.ipynb #3685fe71
-def _split_tables(folder: Path, columns: dict[str, str]) -> list[tuple[str, Table]]:
-    files = split_files(folder)
+# %% ../../nbs/rec/data.ipynb #0ed91430
+def _split_tables(folder: Path, config: RecConfig, notes: Counter[str]) -> list[tuple[str, Table]]:
+    files = files_by_split(folder, folder_files(folder, False, notes), is_table)
     if len(files) > 1:
-        tables = [(SPLIT_NAMES[name], read_interactions(file, columns)) for name in files for file in files[name]]
+        tables = [
+            (split, read_interactions(file, config.columns, order="rows", keep=config.keep_rows, notes=notes))
+            for split in files
+            for file in files[split]
+        ]
         if all("history" in table.rows for _, table in tables):
             return tables
     raise InputError(f"{folder} is a folder, so it must hold only train, valid and test tables with a history column.")
@@ -78,16 +87,15 @@ def _split_tables(folder: Path, columns: dict[str, str]) -> list[tuple[str, Tabl
 
 def from_tables(interactions: Any, items: Any, config: RecConfig) -> Interactions:
     "Examples from a table of events or of examples and, unless it is None, a table of items: files or DataFrames."
-    if isinstance(interactions, str | Path) and Path(interactions).is_dir():
-        return _from_examples(_split_tables(Path(interactions), config.columns), items, config)
-    table = read_interactions(interactions, config.columns, order=config.order)
+    notes = Counter[str]()
+    if isinstance(interactions, str | Path) and (folder := Path(interactions).expanduser()).is_dir():
+        return _from_examples(_split_tables(folder, config, notes), items, config, notes)
+    table = read_interactions(interactions, config.columns, order=config.order, keep=config.keep_rows, notes=notes)
     if "history" in table.rows:
-        return _from_examples([("", table)], items, config)
-    events = events_of(table, config.time_format, config.order, config.ties)
-    del table  # its text is larger than all that follows
-    return _from_events(events, items, config)
+        return _from_examples([("", table)], items, config, notes)
+    return _from_events(table, items, config, notes)
 
-# %% ../../nbs/rec/data.ipynb #29f73303
+# %% ../../nbs/rec/data.ipynb #7d65a181
 def prepare(config: RecConfig) -> Interactions:
     "The data that `config` names, or the synthetic shop if it names none."
     if config.dataset_dir:
@@ -111,7 +119,7 @@ def load_interactions(interactions: Any, items: Any = None, **settings: Any) -> 
     """`train`, `valid` and `test` as a `DatasetDict`, with a row per example and times in seconds.
 
     `settings` are the job's: `window_size`, `split`, `order`, `ties`, `repeats`, `min_rating`, `columns`,
-    `time_format`, `k_core` and `paper_filters`.
+    `keep_rows`, `time_format`, `k_core` and `paper_filters`.
     """
     from datasets import Dataset, DatasetDict
 

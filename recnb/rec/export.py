@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['USERS_AT_A_TIME', 'export_recommendations']
 
-# %% ../../nbs/rec/export.ipynb #0d9c16b2
+# %% ../../nbs/rec/export.ipynb #ab303d19
+from collections import Counter
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -25,7 +26,7 @@ from .updates import read_events
 
 USERS_AT_A_TIME = 1024
 
-# %% ../../nbs/rec/export.ipynb #889995c2
+# %% ../../nbs/rec/export.ipynb #f3ccf122
 def _write_csv(rows: pd.DataFrame, path: Path) -> None:
     texts = rows.select_dtypes(exclude="number")
     safe = {name: text.str.replace(r"^([=+\-@\t\r])", r"'\1", regex=True) for name, text in texts.items()}
@@ -66,7 +67,10 @@ def export_recommendations(
     if path.suffix not in _WRITERS or path.exists() or not path.parent.is_dir():
         raise InputError(f"{path} must be a new file in an existing folder, and end in one of {', '.join(_WRITERS)}.")
     reasoning = recommender.reasoning if reasoning is None else reasoning
-    events = without_repeats(read_events(interactions, config), config.repeats)
+    notes = Counter[str]()
+    events = without_repeats(read_events(interactions, config, notes), config.repeats)
+    for note, count in (+notes).items():
+        print(f"{count:,} {note}.")
     unknown = [name for name in events.item.unique() if not recommender.read.find(name, loosely=False).rows]
     if len(unknown) == events.item.nunique():
         raise InputError(

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['moment', 'History', 'HistoryReader']
 
-# %% ../../nbs/rec/histories.ipynb #0436d3f9
+# %% ../../nbs/rec/histories.ipynb #d5e85cd3
 import math
 import time
 import unicodedata
@@ -16,13 +16,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..core.cells import is_list
 from ..core.errors import InputError
-from ..core.times import epoch_seconds
 from .datasets.events import Event, details_of
-from .datasets.reading import clean
+from .datasets.items import clean
 from .ranking.catalog import real_titles
 from .titles import Match, TitleIndex
+from ..tables.cells import is_list
+from ..tables.times import epoch_seconds
 
 # %% ../../nbs/rec/histories.ipynb #3939a7bb
 def moment(when: Any) -> float:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['REASONING', 'load_model', 'train_model', 'ask_model']
 
-# %% ../../nbs/rec/language_model.ipynb #0a2f2fa0
+# %% ../../nbs/rec/language_model.ipynb #b96b00af
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,8 @@ from peft import set_peft_model_state_dict
 from safetensors.torch import load_file
 
 from ..core import processes
+from ..core.base_models import check_base
+from ..core.checkpoints import check_whole
 from ..core.errors import InputError
 from ..core.runs import Progress, Run
 from ..core.training import scores_of
@@ -29,7 +31,7 @@ from .trainer import RecPOTrainer
 
 REASONING = ("finished", "loops", "grounded", "distinct", "reasoned_ndcg@10", "swapped_ndcg@10", "direct_ndcg@10")
 
-# %% ../../nbs/rec/language_model.ipynb #fb524528
+# %% ../../nbs/rec/language_model.ipynb #1bdb421f
 def _start(config: RecConfig) -> Path | None:
     "The weights that `init_from` names, if they fit this run's model."
     if not config.init_from:
@@ -38,6 +40,7 @@ def _start(config: RecConfig) -> Path | None:
     is_checkpoint = (named / "complete").exists()
     run = Run(named.parent.parent if is_checkpoint else named)
     theirs = run.config(RecConfig)
+    check_whole(named, model_only=True)
     if not theirs.use_model:
         raise InputError(f"init_from: {run.folder} has no language model to start from.")
     for name in ("model", "tokenizer", "use_lora", "lora_args"):
@@ -55,10 +58,11 @@ def load_model(config: RecConfig) -> RecModel:
     base = config.model if config.use_lora else str(start or config.model)
     model = load_for_training(base, config.dtype, adapter, config.seed, dropout=False)
     if start and config.use_lora:
+        check_base(start, model)
         set_peft_model_state_dict(model, load_file(start / "adapter_model.safetensors"))
     return RecModel(LanguageModel(model, tokenizer, config.dtype), prompter)
 
-# %% ../../nbs/rec/language_model.ipynb #c1eafbc1
+# %% ../../nbs/rec/language_model.ipynb #a35217e5
 def train_model(config: RecConfig, data: Interactions, run: Run) -> tuple[Path, dict[str, Any]]:
     "The best checkpoint, and what `results.json` says of the training."
     trainer = RecPOTrainer(load_model(config), data, config, run)
@@ -96,6 +100,7 @@ def ask_model(
 
     The checkpoint is opened as a user would open it, so the figures reported are those of the files shipped.
     """
+    check_whole(checkpoint, model_only=True)
     model, table = RecModel.saved(checkpoint, config), load_file(checkpoint / "items.safetensors")["embeddings"]
 
     def ask(asked: np.ndarray, reasoning: bool) -> ModelAnswers:

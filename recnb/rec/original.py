@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['read_dataset_dir', 'write_dataset_dir']
 
-# %% ../../nbs/rec/original.ipynb #f88281c4
+# %% ../../nbs/rec/original.ipynb #0e698d4b
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,7 +19,8 @@ from ..core.errors import InputError
 from ..core.runs import replacing
 from .datasets.events import SPLITS, Interactions
 from .datasets.examples import from_examples
-from .datasets.reading import read_interactions, read_items
+from .datasets.items import read_items
+from .datasets.reading import read_interactions
 
 _FIELDS = ("item_id", "rating", "timestamp")
 _COLUMNS = ["user_id", *_FIELDS, *(f"history_{name}" for name in _FIELDS)]

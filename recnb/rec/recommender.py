@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['write_recommender', 'Recommender']
 
-# %% ../../nbs/rec/recommender.ipynb #2b7dcc3f
+# %% ../../nbs/rec/recommender.ipynb #2a3ad915
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -18,7 +18,6 @@ import numpy as np
 import pandas as pd
 import torch
 
-from ..core.cells import is_list
 from ..core.checkpoints import copy_model
 from ..core.errors import InputError
 from ..core.runs import FORMAT_VERSION, Run, replacing, write_json
@@ -33,6 +32,7 @@ from .ranking.signals import MODEL
 from .ranking.text import ModelScore
 from .results import Recommendation
 from .updates import new_events, new_items, untitled_items
+from ..tables.cells import is_list
 
 if TYPE_CHECKING:
     from recnb.rec.r2ec.model import RecModel
@@ -55,7 +55,7 @@ def _check_k(k: Any) -> None:
     if not isinstance(k, int | np.integer) or k < 1:
         raise InputError(f"k must be a whole number from 1; got {k!r}.")
 
-# %% ../../nbs/rec/recommender.ipynb #48059f3e
+# %% ../../nbs/rec/recommender.ipynb #b0917e4d
 @dataclass(eq=False, repr=False)
 class Recommender:
     "A ranker with its catalog and, unless it is a quick one, its language model."
@@ -69,16 +69,18 @@ class Recommender:
     stamps: dict[str, tuple[int, int]] = field(default_factory=dict)  # and how they were when they were read
 
     @classmethod
-    def from_run(cls, folder: str | Path | Run, dtype: str = "auto") -> Self:
-        "A finished run's recommender, or a saved one. It needs the base model if the run used LoRA, but not the data."
+    def from_run(cls, folder: str | Path | Run, dtype: str = "auto", model: str | Path | None = None) -> Self:
+        "A finished run's recommender, or a saved one. It needs no data. `model` is where the base is, if it has moved."
         run = Run.of(folder)
-        config, final, model = run.config(RecConfig, dtype=dtype), run.trained_model(), None
+        config, final, opened = run.config(RecConfig, dtype=dtype, model=model), run.trained_model(), None
         ranker, reasoning = load_ranker(final, config)
         if config.use_model:
             from recnb.rec.r2ec.model import RecModel
 
-            model = RecModel.saved(final, config)
-        return cls(config, ranker, model, reasoning, run.record, final.resolve(), _stamps(final))
+            opened = RecModel.saved(final, config)
+        return cls(
+            config, ranker, opened, reasoning, run.record | {"model": config.model}, final.resolve(), _stamps(final)
+        )
 
     @property
     def items(self) -> pd.DataFrame:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['new_items', 'untitled_items', 'read_events', 'new_events']
 
-# %% ../../nbs/rec/updates.ipynb #bc81820c
+# %% ../../nbs/rec/updates.ipynb #173e4518
 import math
 from collections import Counter
 from typing import Any
@@ -16,7 +16,8 @@ from ..core.errors import InputError
 from .config import RecConfig
 from .datasets.events import details_of, is_liked
 from .datasets.filters import without_repeats
-from .datasets.reading import events_of, id_hashes, read_interactions, read_items
+from .datasets.items import read_items
+from .datasets.reading import events_of, id_hashes, read_interactions
 from .ranking.log import Log
 
 # %% ../../nbs/rec/updates.ipynb #75810a02
@@ -38,10 +39,10 @@ def new_items(source: Any, catalog: pd.DataFrame, config: RecConfig) -> pd.DataF
 def untitled_items(ids: pd.Index, catalog: pd.DataFrame) -> pd.DataFrame:
     return _shaped_like(pd.DataFrame({"title": ids}, index=ids), catalog)
 
-# %% ../../nbs/rec/updates.ipynb #b796b858
-def read_events(source: Any, config: RecConfig) -> pd.DataFrame:
+# %% ../../nbs/rec/updates.ipynb #fd5b56f7
+def read_events(source: Any, config: RecConfig, notes: Counter[str]) -> pd.DataFrame:
     "A table of events, oldest first."
-    table = read_interactions(source, config.columns, order=config.order)
+    table = read_interactions(source, config.columns, order=config.order, keep=config.keep_rows, notes=notes)
     if "history" in table.rows:
         raise InputError(f"{table.source} holds ready-made examples. Give a table of events.")
     return events_of(table, config.time_format, config.order, config.ties)
@@ -49,7 +50,7 @@ def read_events(source: Any, config: RecConfig) -> pd.DataFrame:
 
 def new_events(source: Any, log: Log, config: RecConfig, notes: Counter[str]) -> tuple[pd.DataFrame, pd.Index]:
     "The events that `log` lacks, in its form, and the ids of their items that are to join the end of its catalog."
-    events, known = read_events(source, config), log.catalog.items.index
+    events, known = read_events(source, config, notes), log.catalog.items.index
     unknown = pd.Index(events.item.unique()).difference(known)
     item, liked = known.append(unknown).get_indexer(events.item), is_liked(events.rating.to_numpy(), config.min_rating)
     rows = pd.DataFrame({"user": id_hashes(events.user), "item": item, "time": events.time, "liked": liked})

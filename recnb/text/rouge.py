@@ -43,7 +43,7 @@ def _scores(prediction: Lines, reference: Lines) -> list[float]:
         _f1(_shared(found, made), len(made), len(wanted)),
     ]
 
-# %% ../../nbs/text/rouge.ipynb #75660d9d
+# %% ../../nbs/text/rouge.ipynb #35cbd9e0
 def _stemmer() -> Callable[[str], str]:
     from rouge_score.tokenizers import DefaultTokenizer
 
@@ -59,15 +59,13 @@ def by_line(text: str) -> str:
 def rouge_each(
     predictions: Sequence[str], references: Sequence[str | Sequence[str]], stem: bool = False
 ) -> list[dict[str, float]]:
-    "Each prediction's F1 scores against its best reference. A text with no line break is split into sentences."
+    "Each prediction's F1 scores against its best reference. For ROUGE-Lsum, each line is a sentence."
     if isinstance(predictions, str) or isinstance(references, str) or not 0 < len(predictions) == len(references):
         raise InputError("ROUGE takes two lists of the same length, with at least one text in each.")
     root, scores = _stemmer() if stem else str, []
 
     def split(text: str) -> Lines:
-        return [
-            list(map(root, words(line))) for line in (text.split("\n") if "\n" in text.strip() else sentences(text))
-        ]
+        return [list(map(root, words(line))) for line in text.split("\n")]
 
     for prediction, reference in zip(map(split, predictions), references, strict=True):
         each = [_scores(prediction, split(one)) for one in ([reference] if isinstance(reference, str) else reference)]

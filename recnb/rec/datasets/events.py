@@ -129,7 +129,7 @@ class Interactions:
         }
         return pa.table({"user_id": pa.array(self.user[examples].tolist()), **fields(examples), **history})
 
-# %% ../../../nbs/rec/datasets/01_events.ipynb #8b48e9c5
+# %% ../../../nbs/rec/datasets/01_events.ipynb #17f856bd
 def cut(examples: np.ndarray, first: np.ndarray, how: str, notes: Counter[str]) -> dict[str, np.ndarray]:
     "`examples`, which are oldest first, as the three splits."
     if how == "time":
@@ -159,6 +159,29 @@ def is_liked(rating: np.ndarray, min_rating: float) -> np.ndarray:
     return ~(rating < min_rating) if min_rating else np.ones(len(rating), dtype=bool)
 
 
+def _checked_marks(
+    marks: np.ndarray, examples: np.ndarray, user: pd.Categorical, first: np.ndarray, how: str
+) -> np.ndarray:
+    "The data's own split of each event, as 0, 1 or 2. If it has no validation split, the end of training becomes one."
+    afresh = 'To cut the splits afresh, set columns {"split": ""}.'
+    if (falls := (np.diff(marks) < 0) & (np.diff(first) == 0)).any():
+        raise InputError(
+            f"The split column puts a held-out event of the user {user[falls.argmax()]!r} before one to learn from, "
+            f"whose history would then show it. If their times tie, set ties to file. {afresh}"
+        )
+    if not (marks == 1).any():
+        train = examples[marks[examples] == 0]
+        chosen = (
+            train[len(train) * 8 // 9 :] if how == "time" else pd.Series(train).groupby(first[train]).max().to_numpy()
+        )
+        marks = marks.copy()
+        marks[chosen] = 1
+        marks = pd.Series(marks).groupby(first).cummax().to_numpy()
+    if empty := [name for number, name in enumerate(SPLITS) if number not in marks[examples]]:
+        raise InputError(f"The events come in splits, but there is no usable {empty[0]} example. {afresh}")
+    return marks
+
+
 def split_events(
     events: pd.DataFrame, items: pd.DataFrame, notes: Counter[str], how: str = "time", min_rating: float = 0
 ) -> Interactions:
@@ -169,10 +192,18 @@ def split_events(
     place, liked = np.arange(len(first)), is_liked(rating, min_rating)
     notes["events rated below min_rating (in histories, but never targets)"] = int((~liked).sum())
     examples = np.flatnonzero((place != first) & liked)
-    splits = cut(examples[np.argsort(order[examples])], first, how, notes)
-    if how == "time":
+    examples = examples[np.argsort(order[examples])]
+    if "split" in events:
+        marks = events.split.map({name: number for number, name in enumerate(SPLITS)}).to_numpy(int)[order]
+        marks = _checked_marks(marks, examples, user, first, how)
+        splits = {name: examples[marks[examples] == number] for number, name in enumerate(SPLITS)}
+        in_sequence = time[splits["test"]].min() >= time[splits["valid"]].max()
+        in_training, before_test = marks == 0, marks <= int(in_sequence)
+    elif how == "time":
+        splits = cut(examples, first, how, notes)
         in_training, before_test = (order <= order[splits[name][-1]] for name in ("train", "valid"))
     else:
+        splits = cut(examples, first, how, notes)
         held_out_from = np.full(len(first), len(first))
         held_out_from[first[splits["valid"]]] = splits["valid"]
         in_training = before_test = place < held_out_from[first]

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['Scorer', 'masked_window', 'top_items', 'Evaluator']
 
-# %% ../../../nbs/rec/evaluation/02_evaluator.ipynb #8c2806e5
+# %% ../../../nbs/rec/evaluation/02_evaluator.ipynb #8094819c
+import hashlib
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -36,7 +37,7 @@ def top_items(scores: Tensor, k: int) -> Iterator[tuple[np.ndarray, np.ndarray]]
     for items, values in zip(columns.cpu().numpy(), best.cpu().numpy(), strict=True):
         yield items[values > -np.inf], values[values > -np.inf]
 
-# %% ../../../nbs/rec/evaluation/02_evaluator.ipynb #1b079141
+# %% ../../../nbs/rec/evaluation/02_evaluator.ipynb #d233254d
 class Evaluator:
     "Scores rankings on one split, or on the fixed sample of it that `config`, or else `size`, asks for."
 
@@ -49,8 +50,16 @@ class Evaluator:
     def identity(self) -> str:
         "A digest of the questions asked: the candidates, the targets and what is masked."
         parts = np.array_split(self.examples, 1 + len(self.examples) // 4096)
-        masked = [digest(*self.data.seen(part, self.window)) for part in parts]
+        masked = [self._masked_digest(part) for part in parts]
         return digest(self.data.items.index.tolist(), self.data.item[self.examples], masked)
+
+    def _masked_digest(self, examples: np.ndarray) -> str:
+        "`digest(*data.seen(examples))`. One user's examples may have far more in their histories than fits in memory."
+        rows, columns = hashlib.sha256(), hashlib.sha256()
+        for row, (start, end) in enumerate(zip(self.data.starts(examples, self.window), examples, strict=True)):
+            rows.update(np.full(end - start, row, "<f8").tobytes())
+            columns.update(self.data.item[start:end].astype("<f8").tobytes())
+        return hashlib.sha256(rows.digest() + columns.digest()).hexdigest()[:16]
 
     def masked(self, scorer: Scorer, part: slice) -> Tensor:
         return mask_seen(scorer(part), self.data.seen(self.examples[part], self.window))

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from ..config import RecConfig
 
-# %% ../../../nbs/rec/r2ec/04_recpo.ipynb #59a38bba
+# %% ../../../nbs/rec/r2ec/04_recpo.ipynb #ac3e2d84
 def similarity(users: Tensor, items: Tensor, temperature: float) -> Tensor:
     "The score of every item for every user."
     return F.normalize(users, dim=-1) @ F.normalize(items, dim=-1).T / temperature
@@ -34,9 +34,7 @@ def _of_target(values: Tensor, targets: Tensor) -> Tensor:
 
 def target_ranks(scores: Tensor, targets: Tensor) -> Tensor:
     "Ranks from 1. A NaN, on either side, counts against the target."
-    below = torch.empty_like(scores, dtype=torch.float32)  # floats are summed several times faster than booleans
-    torch.lt(scores.detach(), _of_target(scores.detach(), targets), out=below)
-    return scores.shape[-1] - below.sum(-1).long()
+    return scores.shape[-1] - (scores < _of_target(scores, targets)).sum(-1)
 
 # %% ../../../nbs/rec/r2ec/04_recpo.ipynb #95b92b37
 def rewards(scores: Tensor, targets: Tensor, k: int, beta: float) -> Tensor:
