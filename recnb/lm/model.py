@@ -23,14 +23,14 @@ from .attention import ATTENTION, PackedLayout
 from .loading import load_tokenizer, load_trained, stock_attention
 from .packing import Pack, Tokens, pack, split_packed
 
-# %% ../../nbs/lm/model.ipynb #a1f870c2
+# %% ../../nbs/lm/model.ipynb #8459e228
 class LanguageModel:
     "A causal LM computing in `dtype`. If it cannot be packed, `plain_reason` says why."
 
     def __init__(self, model: Any, tokenizer: Any, dtype: str = "float32", packed: bool = True) -> None:
         self.model, self.tokenizer, self.dtype = model, tokenizer, getattr(torch, dtype)
         self.config, self.head = model.config.get_text_config(), model.get_output_embeddings()
-        if tokenizer.vocab_size > model.get_input_embeddings().num_embeddings:
+        if tokenizer.vocab_size > len(model.get_input_embeddings().weight):
             raise InputError("The tokenizer has more tokens than the model. Do they belong together?")
         self.logit_cap = getattr(self.config, "final_logit_softcapping", None)
         self.logit_scale = (getattr(self.config, "logit_scale", None) or 1) / getattr(self.config, "logits_scaling", 1)

@@ -55,7 +55,7 @@ def _check_k(k: Any) -> None:
     if not isinstance(k, int | np.integer) or k < 1:
         raise InputError(f"k must be a whole number from 1; got {k!r}.")
 
-# %% ../../nbs/rec/recommender.ipynb #b0917e4d
+# %% ../../nbs/rec/recommender.ipynb #5d650a22
 @dataclass(eq=False, repr=False)
 class Recommender:
     "A ranker with its catalog and, unless it is a quick one, its language model."
@@ -121,7 +121,7 @@ class Recommender:
         banned = self._banned(only, exclude)
         histories, reasonings = Histories.of([user.events for user in users], len(self.items)), [""] * len(users)
         if self.model is not None:
-            rows = np.flatnonzero(histories.lengths)
+            rows = np.flatnonzero(histories.lengths).tolist()
             states, texts = self.model.embed_users([users[row].events for row in rows], reasoning)
             histories.states = torch.zeros(len(users), states.shape[1])
             histories.states[rows] = states.cpu()

@@ -75,7 +75,7 @@ def folder_files(folder: Path, documents: bool, notes: Counter[str]) -> list[Pat
     notes[f"files that are not used: {_named(left)}"] = len(left)
     return wanted
 
-# %% ../../nbs/tables/10_sources.ipynb #758428f8
+# %% ../../nbs/tables/10_sources.ipynb #0f349b22
 @dataclass
 class Source:
     "A file, a folder, a saved data set or a hub id. If only `text` is `required`, plain documents will do."
@@ -149,10 +149,10 @@ class Source:
                 len(parts) for name, parts in self.parts.items() if name != split
             )
             return list(map(self._table, self.parts[split]))
-        split = next(split for split in ("valid", "test", "train") if split in self._unnamed)
-        others = sum(len(table.rows) for name, tables in self._unnamed.items() if name != split for table in tables)
-        self.notes[f"rows of the evaluation data not marked {split} (not used)"] = others
-        return self._unnamed[split]
+        mark = next(mark for mark in ("valid", "test", "train") if mark in self._unnamed)
+        others = sum(len(table.rows) for name, tables in self._unnamed.items() if name != mark for table in tables)
+        self.notes[f"rows of the evaluation data not marked {mark} (not used)"] = others
+        return self._unnamed[mark]
 
 
 def document_source(name: str | Path, column: str = "", notes: Counter[str] | None = None) -> Source:

@@ -21,11 +21,11 @@ from .table import Table
 
 DAY, LATEST = 86_400, 7.25e9
 
-# %% ../../nbs/tables/04_times.ipynb #b4a693ed
+# %% ../../nbs/tables/04_times.ipynb #b6864345
 def _parsed(dates: Any, **options: Any) -> np.ndarray:
     "Seconds, or NaN. Dates with no zone are taken as UTC."
     parsed = pd.to_datetime(pd.Series(dates), utc=True, errors="coerce", **options)
-    return (parsed - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy(float, copy=True)
+    return (parsed - pd.Timestamp(0, tz="UTC").as_unit(parsed.dt.unit)).dt.total_seconds().to_numpy(float, copy=True)
 
 
 _CLOCK = r"(?i)^(?P<day>.+?)[,\s\pZ]+(?P<h>[01]?\d|2[0-3]):(?P<m>[0-5]\d)(?::(?P<s>[0-5]\d))?[\s\pZ]*(?P<half>[ap]m|)$"

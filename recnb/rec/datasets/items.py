@@ -25,7 +25,7 @@ from ...tables.table import Table, name_key, renamed
 
 DETAILS = ("genres", "brand")  # these are read wherever a table has them
 
-# %% ../../../nbs/rec/datasets/03_items.ipynb #3fe7a7de
+# %% ../../../nbs/rec/datasets/03_items.ipynb #d36505de
 _TAG = re.compile(
     r"</?(?:a|b|i|u|p|br|hr|em|li|ul|ol|h\d|div|span|strong|font|img|su[bp]|table|tbody|t[dhr])\b[^<>]*>", re.I
 )
@@ -40,7 +40,7 @@ def _details(table: Table, named: Sequence[str]) -> dict[str, pd.Series]:
     ours = {theirs: name for name, others in ITEM_COLUMNS.items() for theirs in others}
     details = {}
     for name in sorted({*DETAILS, *named} - set(BASIC_COLUMNS)):
-        if (column := name if name in table.rows else ours.get(name)) in table.rows:
+        if (column := name if name in table.rows else ours.get(name, "")) in table.rows:
             details[name] = prose(table, column).map(clean)
         elif name in named:
             asked = f"the {name!r} that a template or item_columns asks for"
@@ -50,7 +50,8 @@ def _details(table: Table, named: Sequence[str]) -> dict[str, pd.Series]:
 
 def _item_table(source: Any, columns: Mapping[str, Any], named: Sequence[str]) -> Table:
     given = {name: value for name, value in columns.items() if name in ITEM_COLUMNS}
-    known = renamed(ITEM_COLUMNS, given) | {name: [] for name in named if name not in ITEM_COLUMNS}
+    known = renamed(ITEM_COLUMNS, given)
+    known.update({name: [] for name in named if name not in ITEM_COLUMNS})
     if "item_key" not in given and isinstance(given.get("title"), int):
         known["item_key"] = [0]
     elif "item_key" not in given and isinstance(columns.get("item"), str):

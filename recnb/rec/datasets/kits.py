@@ -49,7 +49,7 @@ KITS = {
 }
 ADJECTIVES = ["Classic", "Deluxe", "Budget", "Everyday", "Premium", "Essential", "Signature", "Standard"]
 
-# %% ../../../nbs/rec/datasets/08_kits.ipynb #4557403e
+# %% ../../../nbs/rec/datasets/08_kits.ipynb #03390914
 def kit_shop(users: int = 400, seed: int = 0) -> tuple[pd.DataFrame, pd.DataFrame]:
     "A table of purchases and a table of items."
     rng = np.random.default_rng(seed)
@@ -63,7 +63,7 @@ def kit_shop(users: int = 400, seed: int = 0) -> tuple[pd.DataFrame, pd.DataFram
         use, day = rng.choice(list(KITS)), rng.integers(365)
         stock = np.flatnonzero((uses == use) & (on_sale_from <= day))
         novelty = np.where(on_sale_from[stock] > 0, 3, 1)
-        bought = rng.choice(stock, min(len(stock), rng.integers(2, 5)), replace=False, p=novelty / novelty.sum())
+        bought = rng.choice(stock, min(len(stock), int(rng.integers(2, 5))), replace=False, p=novelty / novelty.sum())
         for place, item in enumerate(bought):
             past = " and ".join(f"the {titles[earlier].lower()}" for earlier in bought[:place][-2:])
             rationale = f"They bought {past}, for {use}. Next they may want the {things[item].lower()}."

@@ -6,7 +6,7 @@
 __all__ = ['ITEM_IDS', 'ITEM_WORDS', 'USER_IDS', 'SESSIONS', 'TITLES', 'EVENT_COLUMNS', 'EXAMPLE_COLUMNS', 'ITEM_COLUMNS',
            'VERDICTS', 'KINDS', 'read_interactions', 'id_hashes', 'events_of']
 
-# %% ../../../nbs/rec/datasets/02_reading.ipynb #58b26e5f
+# %% ../../../nbs/rec/datasets/02_reading.ipynb #350aec2a
 import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -21,7 +21,7 @@ from ...tables.delimited import Wanted
 from ...tables.marks import Keep, counted_rows, mark_columns
 from ...tables.reader import read_table
 from ...tables.splits import SPLIT_COLUMN, row_splits
-from ...tables.table import Table, name_key, renamed
+from ...tables.table import Columns, Table, name_key, renamed
 from ...tables.times import event_seconds
 
 ITEM_IDS = ["parent_asin", "item_id", "movie_id", "product_id", "book_id", "asin", "isbn", "sku", "stock_code"]
@@ -73,7 +73,7 @@ ITEM_COLUMNS = {
 VERDICTS = ["label", "click", "clicked", "is_click", "is_clicked", "purchased", "liked", "is_positive"]
 KINDS = ["event_type", "event", "event_name", "behavior_type", "behavior", "action", "action_type", "interaction_type"]
 
-# %% ../../../nbs/rec/datasets/02_reading.ipynb #52ed23f8
+# %% ../../../nbs/rec/datasets/02_reading.ipynb #7798b2d6
 def _event_columns(given: Mapping[str, Any]) -> dict[str, Sequence[str | int]]:
     "The user's own name for a column replaces the usual ones. The two tables may still name the item's id differently."
     given = dict(given)
@@ -83,7 +83,9 @@ def _event_columns(given: Mapping[str, Any]) -> dict[str, Sequence[str | int]]:
         given["time"], given["time of day"] = given["time"]
     if "title" in given and isinstance(given["title"], str):
         given.setdefault("item_title", given["title"])
-    every = EVENT_COLUMNS | EXAMPLE_COLUMNS | ITEM_COLUMNS | ({"time of day": []} if "time of day" in given else {})
+    every: Columns = (
+        EVENT_COLUMNS | EXAMPLE_COLUMNS | ITEM_COLUMNS | ({"time of day": []} if "time of day" in given else {})
+    )
     known = {name: names for name, names in renamed(every, given).items() if name not in ITEM_COLUMNS}
     return known | {"item": [*known.get("item", []), *EVENT_COLUMNS["item"]]}
 

@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['CHUNK', 'RecModel', 'cosine_scorer']
 
-# %% ../../../nbs/rec/r2ec/03_model.ipynb #8a56d2b1
+# %% ../../../nbs/rec/r2ec/03_model.ipynb #141bc4a4
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Self
 
@@ -29,7 +30,7 @@ from .templates import TAG
 
 CHUNK = 8192  # prompts tokenized at a time
 
-# %% ../../../nbs/rec/r2ec/03_model.ipynb #69b45cf3
+# %% ../../../nbs/rec/r2ec/03_model.ipynb #ca1074e4
 @dataclass
 class RecModel:
     "Embeds users and items for inference, as unit vectors. In a job, each process embeds its share."
@@ -72,8 +73,8 @@ class RecModel:
     ) -> tuple[Tensor, list[str], list[bool]]:
         "The same with reasoning, and whether each reasoning reached the tag by itself."
         parts = processes.collect(lambda: self._reason(processes.share(histories), progress, task))
-        texts, finished = ([value for part in parts for value in part[place]] for place in (1, 2))
-        return self._joined([part[0] for part in parts]), texts, finished
+        states, texts, finished = zip(*parts, strict=True)
+        return self._joined(list(states)), list(chain(*texts)), list(chain(*finished))
 
     def _reason(
         self, histories: Sequence[Sequence[Event]], progress: Progress, task: str

@@ -83,7 +83,7 @@ def whitening(centred: np.ndarray) -> np.ndarray:
     floor = 0.01 * variances.mean() + 1e-12  # a small catalog has components with no variance at all
     return np.ascontiguousarray(axes / np.sqrt(variances + floor), dtype=np.float32)
 
-# %% ../../../nbs/rec/ranking/02_catalog.ipynb #7bc9d3fb
+# %% ../../../nbs/rec/ranking/02_catalog.ipynb #e734f362
 def real_titles(items: pd.DataFrame) -> pd.Series:
     return items.title.where(items.title != items.index, "")
 
@@ -112,6 +112,7 @@ class Catalog:
         return catalog
 
     def _unit_vectors(self, means: np.ndarray, titled: np.ndarray) -> np.ndarray:
+        assert self.centre is not None and self.projection is not None
         whitened = F.normalize(torch.from_numpy((means - self.centre) @ self.projection))
         vectors = np.zeros((len(titled), whitened.shape[1]), dtype=np.float32)
         vectors[titled] = whitened.numpy()

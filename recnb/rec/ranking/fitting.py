@@ -158,7 +158,7 @@ def fit_trees(lessons: Lessons, first_stages: list[Ranker], seed: int, progress:
     boosters = [*found["cvbooster"].boosters, lightgbm.train(parameters, rows, rounds, callbacks=callbacks)]
     return [lightgbm.Booster(model_str=booster.model_to_string(rounds)) for booster in boosters]
 
-# %% ../../../nbs/rec/ranking/09_fitting.ipynb #bd5dbf33
+# %% ../../../nbs/rec/ranking/09_fitting.ipynb #6190c77c
 def fit_ranker(
     log: Log, signals: dict[str, Signal], questions: Questions, seed: int, progress: Progress = no_progress
 ) -> tuple[Ranker, list[Ranker]]:
@@ -182,7 +182,7 @@ def cross_validated(by_fold: list[Ranker], questions: Questions) -> Scorer:
         scores = torch.empty(len(asked), len(questions.data.items))
         for fold in set(asked.folds):
             rows = np.flatnonzero(asked.folds == fold)
-            scores[rows] = by_fold[fold].scores(asked.histories[rows], asked[rows].seen)
+            scores[torch.from_numpy(rows)] = by_fold[fold].scores(asked.histories[rows], asked[rows].seen)
         return scores
 
     return score
