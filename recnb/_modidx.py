@@ -421,6 +421,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                'recnb/instruct/templates.py'),
                                           'recnb.instruct.templates.ChatFormat.stop_ids': ( 'instruct/templates.html#chatformat.stop_ids',
                                                                                             'recnb/instruct/templates.py'),
+                                          'recnb.instruct.templates.ChatFormat.takes_objects': ( 'instruct/templates.html#chatformat.takes_objects',
+                                                                                                 'recnb/instruct/templates.py'),
                                           'recnb.instruct.templates.ChatFormat.texts': ( 'instruct/templates.html#chatformat.texts',
                                                                                          'recnb/instruct/templates.py'),
                                           'recnb.instruct.templates.ChatFormat.visible': ( 'instruct/templates.html#chatformat.visible',

@@ -22,7 +22,8 @@ from recnb.lm.tiny import byte_tokenizer
 TEMPLATES = sorted((Path(importlib.util.find_spec("trl").origin).parent / "chat_templates").glob("*.jinja"))
 TEMPLATES += sorted(Path(os.environ.get("RECNB_TEST_DATA", "/none")).glob("cases/templates/*.jinja"))
 BY_NAME = {path.stem: path for path in TEMPLATES}
-REFUSED = ("glm",)  # their answers end with no token
+REWORDED = ("lfm2_2_5_v4", "lfm2_2_5_vl_v2")  # their prompts keep a thought that the answered chat has lost
+PARTED = ("idefics", "llava", "smolvlm")  # they take content only as a list of parts
 TOOL = {
     "name": "weigh",
     "description": "Weighs",
@@ -94,11 +95,17 @@ def follow(path, kinds):
             assert all(trained.count(text) == 1 for text in texts if text)
             [prompt] = formatter.prompts([(chat[:at], tools)])
             assert any(row.tokens[: len(prompt)].tolist() == prompt for row in rows)
+            if not {"thoughts": formatter.format.shows_thoughts, "tools": formatter.format.takes_objects}.get(
+                kind, True
+            ):
+                continue  # plain transformers must be given those in the template's own form
             plainly = tokenizer.apply_chat_template(
                 chat[:at], tools, chat_template=exported, add_generation_prompt=True
             )
             assert plainly["input_ids"] == prompt
-        if kind == "plain" or (kind == "thoughts" and formatter.format.shows_thoughts):
+        if kind == "plain" or (kind == "thoughts" and formatter.format.shows_thoughts and path.stem not in REWORDED):
+            if path.stem.startswith(PARTED):
+                chat = [turn | {"content": [{"type": "text", "text": turn["content"]}]} for turn in chat]
             own = [tokenizer.apply_chat_template(chat[: at + 1], tokenize=False) for at in answers]
             assert all(row["text"] in own for row in shown) and shown[-1]["text"] == own[-1]
     return refused
@@ -107,7 +114,8 @@ def follow(path, kinds):
 @pytest.mark.parametrize("path", TEMPLATES, ids=lambda path: path.stem)
 def test_a_template_is_followed_or_refused(path):
     refused = follow(path, ["plain", "plain", "thoughts", "tools"])
-    assert bool(refused.keys() & {"all", "plain"}) == path.stem.startswith(REFUSED), refused
+    has_no_closing_token = path.stem.startswith("glm") and not path.stem.endswith("training")
+    assert bool(refused.keys() & {"all", "plain"}) == has_no_closing_token, refused
 
 
 @pytest.mark.parametrize("name", ["gemma", "mistral_nemo", "qwen3"])

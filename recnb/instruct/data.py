@@ -25,16 +25,22 @@ from ..tables.reader import read_table
 from ..tables.sources import Source, fingerprint, hold_out, read_documents
 from ..tables.table import Table, renamed
 
-# %% ../../nbs/instruct/data.ipynb #cd7faa83
+# %% ../../nbs/instruct/data.ipynb #774293ad
 def _source(name: str | Path, columns: dict[str, Any], keep: Keep, notes: Counter[str]) -> Source:
     return Source(name, renamed(COLUMNS, columns) | mark_columns(keep, VERDICTS, []), notes=notes)
 
 
 def _examples(source: Source, tables: list[Table], keep: Keep) -> list[Example]:
     root, examples = Path(source.name).expanduser(), []
-    for table in tables:
-        if not table.rows.columns.isin(list(COLUMNS)).any():
-            raise InputError(f"{table.source} has none of the columns {list(COLUMNS)}. Its columns are {table.header}.")
+    is_known = [table.rows.columns.isin(list(COLUMNS)).any() for table in tables]
+    if tables and not any(is_known):
+        raise InputError(f"{tables[0].source} has none of the columns {list(COLUMNS)}. It has {tables[0].header}.")
+    for table, known in zip(tables, is_known, strict=True):
+        if not known:
+            source.notes[f"rows of {Path(table.source).name}, which has no column of instructions (not used)"] = len(
+                table.rows
+            )
+            continue
         file = Path(table.source)
         name = str(file.relative_to(root)) if root in file.parents else file.name
         examples += examples_of(counted_rows(table, keep, source.notes), name, source.notes)

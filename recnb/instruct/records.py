@@ -189,19 +189,17 @@ def _instances(record: Record, unused: set[str]) -> Iterator[Record]:
             }
         yield record | own
 
-# %% ../../nbs/instruct/02_records.ipynb #a18ef5ea
+# %% ../../nbs/instruct/02_records.ipynb #235bc365
 def _refuse_doubtful_columns(table: Table) -> None:
     for name in (
         () if table.typed else table.rows.columns.drop(["messages", "instances", "history", "tools"], errors="ignore")
     ):
         text = texts(table, name)
-        lists = text[text.str.startswith("[")].map(lambda cell: not _holds_turns(cell) and bool(spelt_list(cell)))
-        if 10 * lists.sum() > (text != "").sum():
-            table.refuse(
-                text.index.to_series().isin(lists.index[lists]),
-                name,
-                "may be a list or its spelling. Save the data as JSON Lines",
-            )
+        lists = [
+            line for line, cell in text[text.str.startswith("[")].items() if spelt_list(cell) and not _holds_turns(cell)
+        ]
+        if 10 * len(lists) > (text != "").sum():
+            raise table.error(lists[0], f"{name} may be a list or its spelling. Save the data as JSON Lines.")
     for ours, rivals in table.rivals.items():
         for rival in rivals if ours in table.rows and ours != "split" else []:
             differs = (texts(table.of_rival(rival), rival.name) != texts(table, ours)) & ~is_blank(rival)

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['Tools', 'Span', 'PLAIN', 'Unfollowable', 'Text', 'ChatFormat']
 
-# %% ../../nbs/instruct/03_templates.ipynb #d7482938
+# %% ../../nbs/instruct/03_templates.ipynb #31575ad6
+import json
 import os
 import re
 from contextlib import suppress
@@ -25,7 +26,7 @@ from ..lm.packing import common_prefix
 Tools = list[dict[str, Any]] | None
 Span = tuple[int, int]
 
-# %% ../../nbs/instruct/03_templates.ipynb #23d931e9
+# %% ../../nbs/instruct/03_templates.ipynb #1e442983
 PLAIN = r"""{% if tools %}{{ 'tools: ' ~ tools | tojson ~ '\n' }}{% endif %}
 {% for turn in messages %}
     {%- if turn.role == 'system' %}
@@ -35,7 +36,7 @@ PLAIN = r"""{% if tools %}{{ 'tools: ' ~ tools | tojson ~ '\n' }}{% endif %}
         {% for call in turn.tool_calls or [] %}{{ call.function | tojson }}{% endfor %}
         {{- eos_token ~ '\n' -}}
     {% else %}
-        {{- ('input: ' if turn.role == 'user' else 'tool: ') ~ turn.content ~ '\noutput: ' -}}
+        {{- ('input' if turn.role == 'user' else turn.name or 'tool') ~ ': ' ~ turn.content ~ '\noutput: ' -}}
     {% endif %}
 {% endfor %}"""
 _FOLD_SYSTEM = r"""{% if messages[0].role == 'system' and messages[1:] %}
@@ -43,12 +44,20 @@ _FOLD_SYSTEM = r"""{% if messages[0].role == 'system' and messages[1:] %}
 {% set messages = [first] + messages[2:] %}
 {% endif %}
 """
+_AS_PARTS = """{% set parted = namespace(turns=[]) %}
+{% for turn in messages %}
+{% set parts = [{'type': 'text', 'text': turn.content}] if turn.content is string else turn.content %}
+{% set parted.turns = parted.turns + [dict(turn, content=parts)] %}
+{% endfor %}
+{% set messages = parted.turns %}
+"""
 _BOS = "{{ bos_token }}{# the model needs it #}\n"
 _MARKER = re.compile(r"<[^<>\s]{1,40}>")
 _TAGS = re.compile(r"(</?think>|</?tool_call>)")
 
 _QUESTION, _ANSWER = {"role": "user", "content": "Quince?"}, {"role": "assistant", "content": "Zebra"}
 _CALL = {"id": "abcdefghi", "type": "function", "function": {"name": "yonder", "arguments": {"where": "here"}}}
+_CALLING = {"role": "assistant", "content": "", "tool_calls": [_CALL]}
 _TOOL = {
     "type": "function",
     "function": {"name": "yonder", "description": "Xylophone", "parameters": {"type": "object", "properties": {}}},
@@ -67,7 +76,7 @@ class Text:
     starts: list[int]
     trained: list[Span]
 
-# %% ../../nbs/instruct/03_templates.ipynb #27cc76a6
+# %% ../../nbs/instruct/03_templates.ipynb #c6abb202
 class ChatFormat:
     "`source` is a template, or several by name. The markers that it writes become tokens if `add_tokens`."
 
@@ -98,6 +107,8 @@ class ChatFormat:
             ) from None
 
     def _try_out(self, add_bos: bool, add_tokens: bool) -> None:
+        if not self._shows("Quince?", [_QUESTION, _ANSWER]):
+            self.source = _AS_PARTS + self.source
         whole = self.render([_QUESTION, _ANSWER])[0]
         if "Quince?" not in whole or "Zebra" not in whole:
             raise Unfollowable(f"it leaves out the text of a question or of its answer, and gives {whole!r}.")
@@ -116,6 +127,8 @@ class ChatFormat:
     def _add_markers(self, whole: str) -> None:
         "Markers such as `<|im_end|>`, which a base model's tokenizer would spell out in pieces."
         closing = _MARKER.match(whole.rpartition("Zebra")[2].strip())
+        with suppress(Unfollowable):
+            whole += self.render([_QUESTION, self._as_rendered(_CALLING)], [_TOOL])[0]
         markers = [found for found in _MARKER.findall(whole) if re.search("[|｜]|_of_", found)]
         markers += [closing[0]] if closing else []
         if new := [marker for marker in dict.fromkeys(markers) if marker not in self.chat.special.values()]:
@@ -171,6 +184,11 @@ class ChatFormat:
     def shows_tools(self) -> bool:
         return self._shows("Xylophone", [_QUESTION], [_TOOL], cue=True)
 
+    @cached_property
+    def takes_objects(self) -> bool:
+        "Whether it takes a call's arguments as an object, which is the convention. DeepSeek's templates want JSON text."
+        return self._shows("yonder", [_QUESTION, _CALLING])
+
     def _safe(self, value: Any, keep_tags: bool = False) -> Any:
         "With nothing in its texts that would be read as a control token."
         if isinstance(value, str) and keep_tags:
@@ -185,6 +203,9 @@ class ChatFormat:
         message = self._safe(
             {key: value for key, value in message.items() if key != "weight"}, message["role"] == "assistant"
         )
+        for call in message.get("tool_calls", []):
+            if not self.takes_objects:
+                call["function"]["arguments"] = json.dumps(call["function"]["arguments"], ensure_ascii=False)
         if message.get("reasoning_content") and not self.shows_thoughts:
             message["content"] = f"<think>\n{message.pop('reasoning_content')}\n</think>\n\n{message['content']}"
         return message
@@ -239,8 +260,9 @@ class ChatFormat:
         "The tokens that close an answer or a tool call."
         closers = [self.ending, self.tokenizer.eos_token]
         with suppress(Unfollowable):
-            [call] = self.texts([_QUESTION, {"role": "assistant", "content": "", "tool_calls": [_CALL]}], [_TOOL])
-            closers += self.chat.control.findall(call.text[: call.trained[-1][1]].rstrip())[-1:]
+            [call] = self.texts([_QUESTION, _CALLING], [_TOOL])
+            text = call.text[call.starts[0] : call.trained[-1][1]].rstrip()
+            closers += [token for token in self.chat.control.findall(text) if text.endswith(token)]
         return frozenset(self.tokenizer.convert_tokens_to_ids(closers))
 
     def visible(self, text: str) -> str:
