@@ -76,7 +76,7 @@ class Text:
     starts: list[int]
     trained: list[Span]
 
-# %% ../../nbs/instruct/03_templates.ipynb #c6abb202
+# %% ../../nbs/instruct/03_templates.ipynb #605c5512
 class ChatFormat:
     "`source` is a template, or several by name. The markers that it writes become tokens if `add_tokens`."
 
@@ -186,7 +186,7 @@ class ChatFormat:
 
     @cached_property
     def takes_objects(self) -> bool:
-        "Whether it takes a call's arguments as an object, which is the convention. DeepSeek's templates want JSON text."
+        "Whether it takes a call's arguments as an object, as is usual. DeepSeek's templates want JSON text."
         return self._shows("yonder", [_QUESTION, _CALLING])
 
     def _safe(self, value: Any, keep_tags: bool = False) -> Any:

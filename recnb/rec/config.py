@@ -16,7 +16,7 @@ from ..core.config import JobConfig, KeptRows, Location, Mapping, setting
 from ..core.places import find_run
 from .r2ec.templates import ITEM, REASONING, SHORT_ITEM, SHORT_USER, USER, template_columns
 
-# %% ../../nbs/rec/config.ipynb #a772a0f5
+# %% ../../nbs/rec/config.ipynb #5f9009c5
 _OURS = {
     "lora_args": {"r": 16, "lora_alpha": 32},
     "gen_temperature": 1.0,
@@ -62,9 +62,11 @@ PRESETS: dict[str, dict[str, Any]] = {
     "demo": {
         **_SMALL,
         "synthetic_shop": "kits",
-        "contrastive_steps": 40,
+        "contrastive_steps": 20,
+        "rationale_share": 0.2,
         "contrastive_batch_size": 32,
-        "max_steps": 4,
+        "max_steps": 2,
+        "max_valid_samples": 60,
         "max_new_tokens": 40,
     },
     "quick": {
@@ -75,11 +77,13 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
     "cpu": {
         **_SMALL,
-        "contrastive_steps": 180,
+        "contrastive_steps": 150,
+        "rationale_share": 0.125,
         "contrastive_batch_size": 64,
-        "max_steps": 40,
+        "max_steps": 20,
         "max_new_tokens": 56,
         "max_eval_samples": 2000,
+        "max_valid_samples": 1000,
         "ranker_examples": 10_000,
     },
     "gpu": {
@@ -116,7 +120,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
 }
 
-# %% ../../nbs/rec/config.ipynb #ce5c3a8c
+# %% ../../nbs/rec/config.ipynb #04029da8
 WITH_THE_WEIGHTS = ["model", "tokenizer", "use_lora", "lora_args", "user_template", "item_template", "window_size"]
 WITH_THE_WEIGHTS += ["title_words", "description_words", "max_user_tokens", "max_item_tokens", "ages_from"]
 WITH_THE_WEIGHTS += ["similarity_temperature", "reasoning_template"]
@@ -148,8 +152,8 @@ class RecConfig(JobConfig):
         "keep_rows": "all",
     }
     presets_in_format_1 = {
-        "demo": {"sasrec": False, "contrastive_steps": 30, "contrastive_batch_size": 32, "max_new_tokens": 24},
-        "cpu": {"sasrec": False, "max_new_tokens": 32},
+        "demo": {"sasrec": False, "contrastive_steps": 30, "max_new_tokens": 24, "max_valid_samples": 0},
+        "cpu": {"sasrec": False, "contrastive_steps": 180, "max_new_tokens": 32, "max_valid_samples": 0},
         "gpu": {"sasrec": False},
     }
 
