@@ -53,7 +53,7 @@ def _replaces(cell: _Cell, current: _Cell | None, fields: set[str]) -> bool:
         return len(settings) > len(current.values) / 2 and bool(settings & {"preset", "runs"})
     return len(settings) > 1 and bool(settings & {"preset", "run_name", "runs", "output_dir"})
 
-# %% ../../nbs/core/parameters.ipynb #c2cc3e1c
+# %% ../../nbs/core/parameters.ipynb #2f5bb5bb
 class Parameters:
     "Watches the cells that run after this point. `namespace` is the notebook's `globals()`."
 
@@ -78,10 +78,7 @@ class Parameters:
             return
         # The reader's own objects, such as a model, must not be kept alive from here.
         small = (str, int, float, Path, list, tuple, dict, type(None))
-        values = {
-            name: value if isinstance(value, small) else getattr(value, "folder", type(value))
-            for name, value in values.items()
-        }
+        values = {name: value if isinstance(value, small) else type(value) for name, value in values.items()}
         self.cells.append(_Cell(result.info.cell_id, values, source.startswith("# Parameters\n"), result.success))
 
     def _given(self, fields: set[str]) -> dict[str, Any]:
