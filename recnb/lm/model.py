@@ -126,7 +126,7 @@ class LanguageModel:
         finally:
             self.model.train(training)
 
-# %% ../../nbs/lm/model.ipynb #541aee8f
+# %% ../../nbs/lm/model.ipynb #70ff538b
 def _has_sdpa(model: Any) -> bool:
     try:
         return model.get_correct_attn_implementation("sdpa") == "sdpa"
@@ -141,7 +141,8 @@ def _differs(ours: Tensor, theirs: Tensor, dtype: torch.dtype) -> bool:
 
 def _probe(lm: LanguageModel) -> str:
     "Why this model cannot be packed, or nothing if it can."
-    sequences = [[10, 11, 12, *range(start, start + 9)] for start in (20, 40, 60)]
+    rows = [[10, 11, 12, *range(start, start + 9)] for start in (20, 40, 60)]
+    sequences = (np.array(rows) % lm.tokenizer.vocab_size).tolist()
     packed = pack(sequences)
     layout = PackedLayout(packed, lm.device, record=True)
     with lm.inference():
