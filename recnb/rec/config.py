@@ -16,7 +16,7 @@ from ..core.config import JobConfig, KeptRows, Location, Mapping, setting
 from ..core.places import find_run
 from .r2ec.templates import ITEM, REASONING, SHORT_ITEM, SHORT_USER, USER, template_columns
 
-# %% ../../nbs/rec/config.ipynb #5f9009c5
+# %% ../../nbs/rec/config.ipynb #8a2e31fa
 _OURS = {
     "lora_args": {"r": 16, "lora_alpha": 32},
     "gen_temperature": 1.0,
@@ -66,7 +66,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "rationale_share": 0.2,
         "contrastive_batch_size": 32,
         "max_steps": 2,
-        "max_valid_samples": 60,
+        "max_checkpoint_samples": 60,
         "max_new_tokens": 40,
     },
     "quick": {
@@ -80,10 +80,10 @@ PRESETS: dict[str, dict[str, Any]] = {
         "contrastive_steps": 150,
         "rationale_share": 0.125,
         "contrastive_batch_size": 64,
-        "max_steps": 20,
+        "max_steps": 10,
         "max_new_tokens": 56,
         "max_eval_samples": 2000,
-        "max_valid_samples": 1000,
+        "max_checkpoint_samples": 500,
         "ranker_examples": 10_000,
     },
     "gpu": {
@@ -120,7 +120,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
 }
 
-# %% ../../nbs/rec/config.ipynb #04029da8
+# %% ../../nbs/rec/config.ipynb #173bed80
 WITH_THE_WEIGHTS = ["model", "tokenizer", "use_lora", "lora_args", "user_template", "item_template", "window_size"]
 WITH_THE_WEIGHTS += ["title_words", "description_words", "max_user_tokens", "max_item_tokens", "ages_from"]
 WITH_THE_WEIGHTS += ["similarity_temperature", "reasoning_template"]
@@ -150,10 +150,11 @@ class RecConfig(JobConfig):
         "rationale_share": 0.25,
         "kl_weight": 0.0,
         "keep_rows": "all",
+        "max_checkpoint_samples": 0,
     }
     presets_in_format_1 = {
-        "demo": {"sasrec": False, "contrastive_steps": 30, "max_new_tokens": 24, "max_valid_samples": 0},
-        "cpu": {"sasrec": False, "contrastive_steps": 180, "max_new_tokens": 32, "max_valid_samples": 0},
+        "demo": {"sasrec": False, "contrastive_steps": 30, "max_new_tokens": 24},
+        "cpu": {"sasrec": False, "contrastive_steps": 180, "max_new_tokens": 32},
         "gpu": {"sasrec": False},
     }
 
@@ -250,6 +251,7 @@ class RecConfig(JobConfig):
     sasrec_max_work: float = setting(4e9, "SASRec is skipped where training examples × items is more than this.", ge=0)
     max_valid_samples: int = setting(0, "Like `max_eval_samples`, for validation alone,", ge=0)
     max_test_samples: int = setting(0, "and for the test split alone.", ge=0)
+    max_checkpoint_samples: int = setting(0, "The most of those that checkpoints are compared on; 0 is all.", ge=0)
 
     @classmethod
     def preset_values(cls, preset: str, given: dict[str, Any]) -> dict[str, Any]:

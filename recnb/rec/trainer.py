@@ -125,7 +125,7 @@ def _recpo_losses(
         metrics |= {name: metrics.get(name, 0) + share * mean for name, mean in means.items()}
         yield share * loss
 
-# %% ../../nbs/rec/trainer.ipynb #4357cade
+# %% ../../nbs/rec/trainer.ipynb #860ca5da
 class RecPOTrainer(JobTrainer):
     "Trains `model` on `data`: `contrastive_steps` of the first stage, then RecPO."
 
@@ -137,6 +137,8 @@ class RecPOTrainer(JobTrainer):
         super().__init__(model.lm.model, model.lm.tokenizer, config, run, rec_schedule(config, data), collator)
         self.rec, self.lm, self.data = model, model.lm, data
         self.evaluator = Evaluator(data, "valid", config)
+        if 0 < config.max_checkpoint_samples < len(self.evaluator.examples):
+            self.evaluator = Evaluator(data, "valid", config, config.max_checkpoint_samples)
         self.negatives = Negatives(data, config)
         self.table: Tensor | None = None
         policy = Policy(config.gen_temperature, config.gen_top_k, config.gen_top_p)
