@@ -8,7 +8,7 @@ from datasets import load_from_disk
 from recnb.instruct.data import load_instructions
 from recnb.rec.config import RecConfig
 from recnb.rec.data import load_interactions, prepare
-from recnb.rec.datasets.reading import read_items
+from recnb.rec.datasets.items import read_items
 
 
 @pytest.mark.parametrize(

@@ -77,7 +77,7 @@ def test_four_steps_equal_two_and_two_more(job):
 
 def test_interrupted_anywhere_equals_uninterrupted(job, tmp_path):
     whole, stopped_at = job("whole", eval_steps=3), set()
-    for asks in range(1, 60):
+    for asks in [*range(1, 12), *(2**power for power in range(4, 12))]:  # the ranker asks often
         try:
             resumed = job("resumed", StopAfter(asks), eval_steps=3)
             break
@@ -138,7 +138,7 @@ def test_the_future_and_the_order_of_items_do_not_reach_the_weights(tmp_path):
 @pytest.mark.parametrize("use_lora", [True, False])
 def test_a_run_starts_from_anothers_weights_and_may_go_on_without_reasoning(tmp_path, use_lora):
     config = RecConfig(preset="test", output_dir=tmp_path, use_lora=use_lora)
-    first = rec.train(config.changed(max_steps=0))
+    first = rec.train(config.changed(max_steps=0, rationales="none"))
     more = config.changed(init_from=first.folder, contrastive_steps=0, max_new_tokens=0)
     assert rec.train(more.changed(learning_rate=0)).results["valid"] == first.results["valid"]
     run = rec.train(more.changed(init_from=first.checkpoints / "checkpoint-2"))
