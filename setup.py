@@ -26,6 +26,8 @@ setup(
     version=settings["version"],
     description=settings["description"],
     install_requires=settings["requirements"].split(),
-    extras_require={extra: settings[f"{extra}_requirements"].split() for extra in ("dev", "bench", "vllm")},
+    extras_require={
+        extra: settings[f"{extra}_requirements"].split() for extra in ("dev", "bench", "bitsandbytes", "vllm")
+    },
     cmdclass={"build_py": BuildWithNotebooks},
 )

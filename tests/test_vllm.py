@@ -99,6 +99,19 @@ def test_an_engine_that_keeps_old_weights_is_caught(vllm, tmp_path, monkeypatch)
         train(configured(tmp_path, contrastive_learning_rate=0.1, gen_temperature=1))
 
 
+def test_an_engine_that_falls_behind_later_is_caught(vllm, tmp_path, monkeypatch):
+    reload = StandIn.collective_rpc
+    monkeypatch.setattr(StandIn, "collective_rpc", lambda self, *a, **k: self.version < 4 and reload(self, *a, **k))
+    with pytest.raises(InputError, match="vLLM and the trainer disagree"):
+        train(configured(tmp_path, max_steps=12, learning_rate=0.03, lr_scheduler_type="constant", gen_temperature=1))
+
+
+@pytest.mark.parametrize("settings", [{"gen_temperature": 2.5}, {"use_lora": True, "lora_args": {"use_dora": True}}])
+def test_what_the_engine_cannot_do_is_refused(vllm, tmp_path, settings):
+    with pytest.raises(InputError, match="vLLM takes neither"):
+        train(configured(tmp_path, **settings))
+
+
 def test_a_missing_engine_is_refused(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "vllm", None)
     with pytest.raises(InputError, match="vLLM is not installed"):

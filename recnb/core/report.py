@@ -20,7 +20,7 @@ from matplotlib.ticker import MaxNLocator
 from .config import JobConfig
 from .runs import Run
 
-# %% ../../nbs/core/report.ipynb #51eed188
+# %% ../../nbs/core/report.ipynb #5ef77cd3
 def _cell(value: Any) -> str:
     if isinstance(value, list | tuple):
         return "<br>".join(map(_cell, value))
@@ -54,7 +54,7 @@ def excerpt(text: str, length: int = 400) -> str:
 
 
 def show_plain_path(run: Run) -> None:
-    "Say so if the model's architecture could not be packed."
+    "Say so if the model could not take one of the fast paths."
     if reason := run.results["plain_path"]:
         display(facts({"this model ran by the slower, plain path, because": reason}))
 

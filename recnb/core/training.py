@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['JobTrainer', 'scores_of']
 
-# %% ../../nbs/core/training.ipynb #b1484b36
+# %% ../../nbs/core/training.ipynb #e86b1fe4
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -18,7 +18,7 @@ from torch.utils.data import DataLoader
 from transformers import PrinterCallback, Trainer
 
 from . import processes
-from .arguments import trackers, training_arguments
+from .arguments import hardware_notices, trackers, training_arguments
 from .base_models import check_base, record_base
 from .bookkeeping import Bookkeeping, Finished
 from .checkpoints import Checkpoints, resume_step
@@ -29,7 +29,7 @@ from .replicas import hand_over, take_back, twin_of
 from .runs import Run
 from .schedule import Schedule, Step
 
-# %% ../../nbs/core/training.ipynb #df43e239
+# %% ../../nbs/core/training.ipynb #f3315db3
 class JobTrainer(Trainer):
     "A Trainer that follows a `Schedule` and records itself in a `Run`. A job supplies `losses` and `validate`."
 
@@ -142,6 +142,8 @@ class JobTrainer(Trainer):
     def train_to_end(self) -> dict[str, Any]:
         "Train or resume, and return the best checkpoint's line of the log."
         self.run.checkpoints.mkdir(exist_ok=True)
+        for text in hardware_notices(self.job):
+            self.run.notice(text)
         step = self.run.step = processes.on_main(lambda: resume_step(self.checkpoints, self.job))
         if step > len(self.schedule):
             raise InputError(f"The checkpoint is at step {step}, past the {len(self.schedule)} asked for.")

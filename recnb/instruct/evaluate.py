@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['answer_losses', 'answer_loss', 'windows', 'perplexity', 'answers', 'score']
 
-# %% ../../nbs/instruct/evaluate.ipynb #61002bd1
+# %% ../../nbs/instruct/evaluate.ipynb #c6d9aa2b
 import json
 import math
 from collections.abc import Iterator, Sequence
@@ -27,7 +27,7 @@ from .records import Example
 from ..lm.chat import Chat
 from ..lm.model import LanguageModel
 from ..lm.packing import Tokens
-from ..lm.sampling import CACHE_PER_BUDGET, Ending, generate, greedy
+from ..lm.sampling import Ending, generate, greedy
 from ..text.rouge import by_line, mean_scores, rouge_each
 
 # %% ../../nbs/instruct/evaluate.ipynb #cb350201
@@ -70,14 +70,14 @@ def perplexity(
     per_character = loss * sum(map(len, encoded)) / sum(map(len, documents))
     return {"perplexity_per_token": math.exp(loss), "perplexity_per_character": math.exp(per_character)}
 
-# %% ../../nbs/instruct/evaluate.ipynb #33d031d6
+# %% ../../nbs/instruct/evaluate.ipynb #5742738d
 def _beam_search(
     lm: LanguageModel, prompts: list[Tokens], settings: dict[str, Any], config: InstructConfig, progress: Progress
 ) -> list[Tokens]:
     replies: dict[int, Tokens] = {}
     sizes = [(len(prompt) + settings["max_new_tokens"]) * config.num_beams for prompt in prompts]
     most = max(1, config.eval_batch_size // config.num_beams)
-    for batch in split_padded(sizes, CACHE_PER_BUDGET * config.token_budget, most):
+    for batch in split_padded(sizes, lm.cache_tokens(config.token_budget), most):
         progress("generating answers", len(replies), len(prompts))
         with lm.inference():
             replies |= zip(batch, generate(lm, [prompts[index] for index in batch], settings), strict=True)

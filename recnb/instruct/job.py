@@ -27,7 +27,7 @@ from ..lm.loading import load_base, lora_config, make_trainable
 from ..lm.model import LanguageModel
 from ..lm.vocabulary import expects, grow
 
-# %% ../../nbs/instruct/job.ipynb #4ce7f797
+# %% ../../nbs/instruct/job.ipynb #488fc9b9
 def _counts(examples: int, rows: list[Labelled]) -> dict[str, int]:
     return {
         "examples": examples,
@@ -75,13 +75,12 @@ def _tune(config: InstructConfig, data: Instructions, run: Run) -> dict[str, Any
     results: dict[str, Any] = {
         "data": {"train": _counts(len(train), list(chain(*train))), "valid": _counts(len(data.valid), valid)},
         "notes": data.notes | _unshown_tools(data, formatter),
-        "plain_path": lm.plain_reason,
         "overlap": [{"file": example["file"], "line": example["line"]} for example in data.overlap()],
     }
     if len(instruct_schedule(config, len(train))):
         best = InstructTrainer(lm, train, valid, config, run).fit()
         results["chosen"] = {"step": best["step"], "loss": best["eval_loss"]}
-    return results
+    return results | {"plain_path": lm.slow_reason}
 
 # %% ../../nbs/instruct/job.ipynb #01451aeb
 def _write_generations(run: Run, data: Instructions, scores: dict[str, Any]) -> None:

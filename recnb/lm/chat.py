@@ -16,7 +16,7 @@ from .packing import Tokens
 Messages = list[dict[str, str]]
 _TODAY = re.compile(r"""strftime_now\((['"])(.*?)\1\)""")
 
-# %% ../../nbs/lm/chat.ipynb #76225b32
+# %% ../../nbs/lm/chat.ipynb #b1ef0564
 def dated(template: str, today: date) -> str:
     "Some templates print today's date, and a run must not change overnight."
     return _TODAY.sub(lambda call: repr(today.strftime(call[2])), template)
@@ -37,12 +37,12 @@ class Chat:
         "`text` with a space inside anything that would be read as a control token."
         return self.control.sub(lambda found: f"{found[0][0]} {found[0][1:]}", text)
 
-    def render(self, messages: Messages, cue: bool = True) -> str:
+    def render(self, messages: Messages, cue: bool = True, **variables: Any) -> str:
         "A conversation in the chat template, followed with `cue` by the opening of the assistant's turn."
         safe = [message | {"content": self.defuse(message["content"])} for message in messages]
         template = dated(self.tokenizer.get_chat_template(), date(2025, 1, 1))
         return self.tokenizer.apply_chat_template(
-            safe, chat_template=template, tokenize=False, add_generation_prompt=cue
+            safe, chat_template=template, tokenize=False, add_generation_prompt=cue, **variables
         )
 
     def encode(self, texts: Sequence[str], add_special_tokens: bool = False) -> list[Tokens]:

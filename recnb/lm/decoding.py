@@ -20,12 +20,15 @@ from .packing import Tokens, pack
 
 GROWTH = 16  # tokens; shapes that change only so often spare a CPU from planning its products anew at each step
 
-# %% ../../nbs/lm/decoding.ipynb #eba2f4e1
+# %% ../../nbs/lm/decoding.ipynb #93f828e8
 class Decoder:
     "Continues each prompt `group` times. Row `r` continues prompt `r // group`."
 
-    def __init__(self, lm: LanguageModel, prompts: Sequence[Tokens], group: int, budget: int) -> None:
-        self.lm, self.group, self.step = lm, group, 0
+    def __init__(
+        self, lm: LanguageModel, prompts: Sequence[Tokens], group: int, budget: int, room: int = GROWTH
+    ) -> None:
+        self.lm, self.group, self.room = lm, group, room
+        self.step: Any = 0  # the tokens fed so far, to all rows alike or to each
         self.lengths = torch.tensor([len(prompt) for prompt in prompts], device=lm.device)
         self.held = np.arange(len(prompts))  # the prompts whose caches we still hold
         self.cache: dict[Any, list[Tensor]] = {}  # per layer: the prompts' keys and values, then the rows' own
@@ -41,7 +44,7 @@ class Decoder:
             rows = torch.as_tensor(batch, device=lm.device)
             for layer, pair in (layout.cache or {}).items():
                 if layer not in self.cache:
-                    shapes = [(self.width,), (group, GROWTH)]
+                    shapes = [(self.width,), (group, room)]
                     self.cache[layer] = [
                         one.new_zeros(len(prompts), one.shape[1], *shape, one.shape[2])
                         for shape in shapes
@@ -59,29 +62,34 @@ class Decoder:
             for stores in self.cache.values():
                 stores[:] = [store[keep] for store in stores]
             self.held, self.lengths = live, self.lengths[keep]
-        if self.step and not self.step % GROWTH:
+        if self.step == self.room:
+            self.room += GROWTH
             for stores in self.cache.values():
                 stores[2:] = [F.pad(store, (0, 0, 0, GROWTH)) for store in stores[2:]]
         self.prompt = torch.as_tensor(np.searchsorted(self.held, rows // self.group), device=self.lm.device)
         self.member = torch.as_tensor(rows % self.group, device=self.lm.device)
+        return self.forward([tokens])
+
+    def forward(self, tokens: Any) -> Tensor:
         self.masks: dict[int | None, Tensor] = {}
-        states = self.lm.body([tokens], position_ids=(self.lengths[self.prompt] + self.step)[None], layout=self)
+        states = self.lm.body(tokens, position_ids=(self.lengths[self.prompt] + self.step)[None], layout=self)
         self.step += 1
         return states[0]
 
     def _mask(self, rules: Rules, dtype: torch.dtype) -> Tensor:
         if rules.window not in self.masks:
-            lengths, room = self.lengths[:, None], (self.step // GROWTH + 1) * GROWTH
+            lengths = self.lengths[:, None]
+            steps = self.step if isinstance(self.step, int) else self.step.view(-1, self.group)
             columns = torch.arange(self.width, device=lengths.device)
-            future = self.width + self.step + 1
+            future = self.width + self.room
             in_prompt = torch.where(columns < lengths, columns, future)  # which hides the padding
-            positions = torch.cat([in_prompt, lengths + torch.arange(room, device=lengths.device)], 1)
-            self.masks[rules.window] = rules.mask(lengths + self.step, positions, dtype)[:, None, None]
+            positions = torch.cat([in_prompt, lengths + torch.arange(self.room, device=lengths.device)], 1)
+            self.masks[rules.window] = rules.mask(lengths + steps, positions, dtype)[:, None, :, None]
         return self.masks[rules.window]
 
     def attend(self, layer: Any, query: Tensor, key: Tensor, value: Tensor, rules: Rules) -> Tensor:
         prompt_keys, prompt_values, own_keys, own_values = self.cache[layer]
-        if not self.step:
+        if layer not in self.centres:
             self.centres[layer] = key.mean(0)
             prompt_keys[:] = rules.centred(prompt_keys, self.centres[layer][:, None])
         own_keys[self.prompt, :, self.member, self.step] = rules.centred(key, self.centres[layer])

@@ -29,15 +29,16 @@ from .tiny import RANDOM
 LORA_RANKS = (1, 8, 16, 32, 64, 128, 256, 320, 512)  # the sizes that the engine has kernels for
 TOLERANCE = 0.15  # the mean gap in log-probability, at temperature 1, that rounding can explain
 
-# %% ../../nbs/lm/engine.ipynb #c3b1d233
-def wants_vllm(use_vllm: str, dtype: str) -> bool:
+# %% ../../nbs/lm/engine.ipynb #89c40422
+def wants_vllm(use_vllm: str, dtype: str, temperature: float, lora_args: dict[str, Any]) -> bool:
     "`auto` needs vLLM, a GPU and bfloat16, since the engine's adapters have no float32 kernels."
     installed = use_vllm != "false" and importlib.util.find_spec("vllm") is not None
     if use_vllm == "true" and not installed:
         raise InputError('use_vllm is true, but vLLM is not installed. In a clone: pip install ".[vllm]"')
-    return use_vllm == "true" or (
-        use_vllm == "auto" and installed and hardware.device() == "cuda" and dtype != "float32"
-    )
+    refused = temperature > 2 or lora_args.get("use_dora")
+    if use_vllm == "true" and refused:
+        raise InputError("vLLM takes neither a gen_temperature above 2 nor DoRA. Set use_vllm to false.")
+    return use_vllm == "true" or (installed and not refused and hardware.device() == "cuda" and dtype != "float32")
 
 
 def _start(lm: Any, model: str, folder: Path, max_tokens: int, memory: float) -> Any:
@@ -75,7 +76,7 @@ def _start(lm: Any, model: str, folder: Path, max_tokens: int, memory: float) ->
         **options,
     )
 
-# %% ../../nbs/lm/engine.ipynb #6fc8b869
+# %% ../../nbs/lm/engine.ipynb #ba6c0374
 class VllmSampler(Sampler):
     "Samples as `own` does. `model` names the base weights, and `memory` is the engine's share of the GPU."
 
@@ -98,8 +99,8 @@ class VllmSampler(Sampler):
             groups = self._generate(prompts, seeds)
         finally:
             self.engine.sleep()
-        if self.updates <= 3:  # a new adapter changes nothing, so the first updates are checked too
-            self._check(prompts[:4], [group[0] for group in groups[:4]])
+        # At every step: under a slow warm-up, an engine that ignores the updates agrees for a long while.
+        self._check(prompts[:4], [group[0] for group in groups[:4]])
         return groups
 
     def _update(self) -> None:

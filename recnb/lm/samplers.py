@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Seeds', 'Sampler', 'drawn_after']
 
-# %% ../../nbs/lm/samplers.ipynb #8dcfe119
+# %% ../../nbs/lm/samplers.ipynb #0ffda0ac
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -18,11 +18,11 @@ from .adapters import summed_weights
 from .model import LanguageModel
 from .packing import Tokens
 from .policy import Policy, token_logps
-from .sampling import CACHE_PER_BUDGET, Ending, Rollout, sample
+from .sampling import Ending, Rollout, sample
 
 Seeds = Sequence[Sequence[int]]  # some integers for each prompt
 
-# %% ../../nbs/lm/samplers.ipynb #35502e4a
+# %% ../../nbs/lm/samplers.ipynb #436667af
 @dataclass
 class Sampler:
     "Draws `group` rollouts of a prompt from `policy`."
@@ -37,7 +37,7 @@ class Sampler:
         size, groups = self.group, dict[int, list[Rollout]]()
         cached = [len(prompt) + size * self.ending.max_new_tokens for prompt in prompts]
         with summed_weights(self.lm.model):
-            for rows in split_padded(cached, CACHE_PER_BUDGET * budget):
+            for rows in split_padded(cached, self.lm.cache_tokens(budget)):
                 own, own_seeds = [prompts[row] for row in rows], [seeds[row] for row in rows]
                 flat = sample(self.lm, own, self.ending, budget, self.policy, size, own_seeds)
                 groups |= {row: flat[place * size : (place + 1) * size] for place, row in enumerate(rows)}

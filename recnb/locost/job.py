@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['lead', 'train']
 
-# %% ../../nbs/locost/job.ipynb #b47e70f2
+# %% ../../nbs/locost/job.ipynb #bec416c6
 import gc
 import threading
 from collections.abc import Sequence
@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..core import hardware
 from ..core.arguments import check_arguments
 from ..core.runs import Run, execute, read_json
 from ..core.scores import digest, save_scores
@@ -50,7 +51,7 @@ def _typical_length(corpus: Corpus, train: Sequence[Pair], tokenizer: Any) -> fl
     texts = [whole[row] if whole else tokenizer.decode(train[row]["labels"][:-1]) for row in rows]
     return float(np.mean([len(words(text)) for text in texts]))
 
-# %% ../../nbs/locost/job.ipynb #9b06637b
+# %% ../../nbs/locost/job.ipynb #c3c44db4
 def train(config: LocostConfig, stop: threading.Event | None = None) -> Run:
     "Run or resume the job in this process."
     check_arguments(config)
@@ -60,7 +61,7 @@ def train(config: LocostConfig, stop: threading.Event | None = None) -> Run:
     documents, references = _texts(corpus, valid, tokenizer)
 
     def work(run: Run) -> dict[str, Any]:
-        summarizer = Summarizer(starting_model(config, tokenizer), tokenizer, config)
+        summarizer = Summarizer(starting_model(config, tokenizer).to(hardware.device()), tokenizer, config)
         best = LocostTrainer(summarizer, pairs, valid, references, run).fit()
         del summarizer
         gc.collect()  # the trainer's model makes room for the chosen one

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['T5_TOKENIZER', 'from_t5', 'load_locost', 'starting_tokenizer', 'starting_model']
 
-# %% ../../nbs/locost/loading.ipynb #e37bac56
+# %% ../../nbs/locost/loading.ipynb #440cadcf
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from transformers.utils import has_file
 
 from ..core.errors import InputError, suggestion
 from ..core.runs import Run
-from ..lm.loading import from_pretrained, load_tokenizer
+from ..lm.loading import load_tokenizer, load_weights
 from .architecture import FIELDS, SIZES, LOCOSTConfig
 from .config import LocostConfig
 from .model import LOCOSTForConditionalGeneration
@@ -23,7 +23,7 @@ from .model import LOCOSTForConditionalGeneration
 T5_TOKENIZER = "google/flan-t5-small"  # every T5 has the same one
 _TOKEN_IDS = ("pad_token_id", "eos_token_id", "decoder_start_token_id")
 
-# %% ../../nbs/locost/loading.ipynb #c4169093
+# %% ../../nbs/locost/loading.ipynb #3eba781e
 def from_t5(t5: Any, **fields: Any) -> LOCOSTForConditionalGeneration:
     "A LOCOST of `t5`'s shape, with all of its weights that fit. `fields` may set `d_state` and the like."
     tied = torch.equal(t5.lm_head.weight, t5.shared.weight)
@@ -52,14 +52,14 @@ def _check_loaded(missing: Any, name: str) -> None:
 
 def load_locost(name: str, **fields: Any) -> LOCOSTForConditionalGeneration:
     "A saved LOCOST model, whole, without any sampling defaults of its own."
-    model, report = from_pretrained(
+    model, report = load_weights(
         LOCOSTForConditionalGeneration, name, dtype=torch.float32, output_loading_info=True, **fields
     )
     _check_loaded(report["missing_keys"], name)
     model.generation_config = GenerationConfig(**{key: getattr(model.config, key) for key in _TOKEN_IDS})
     return model
 
-# %% ../../nbs/locost/loading.ipynb #76d24f50
+# %% ../../nbs/locost/loading.ipynb #4ea30f57
 def _source(config: LocostConfig) -> str:
     "A run's folder stands for its chosen model."
     is_run = config.start and (Path(config.start) / "status.json").exists()
@@ -88,7 +88,7 @@ def starting_model(config: LocostConfig, tokenizer: Any) -> LOCOSTForConditional
     for name in config.architecture.keys() - FIELDS.keys():
         raise InputError(f"architecture: LOCOSTConfig has no {name!r}.{suggestion(name, FIELDS)}")
     fields, source = {"dropout_rate": config.dropout} | config.architecture, _source(config)
-    t5 = from_pretrained(AutoModelForSeq2SeqLM, source, dtype=torch.float32) if source and _is_t5(source) else None
+    t5 = load_weights(AutoModelForSeq2SeqLM, source, dtype=torch.float32) if source and _is_t5(source) else None
     torch.manual_seed(config.seed)
     if t5 is not None:
         model = from_t5(t5, **{"d_state": SIZES[config.size]["d_state"]} | fields)

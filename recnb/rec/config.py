@@ -120,10 +120,10 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
 }
 
-# %% ../../nbs/rec/config.ipynb #173bed80
+# %% ../../nbs/rec/config.ipynb #4cb0c665
 WITH_THE_WEIGHTS = ["model", "tokenizer", "use_lora", "lora_args", "user_template", "item_template", "window_size"]
 WITH_THE_WEIGHTS += ["title_words", "description_words", "max_user_tokens", "max_item_tokens", "ages_from"]
-WITH_THE_WEIGHTS += ["similarity_temperature", "reasoning_template"]
+WITH_THE_WEIGHTS += ["similarity_temperature", "reasoning_template", "allow_thinking"]
 
 
 class RecConfig(JobConfig):
@@ -149,6 +149,7 @@ class RecConfig(JobConfig):
         "reasoning_template": REASONING,
         "rationale_share": 0.25,
         "kl_weight": 0.0,
+        "allow_thinking": True,
         "keep_rows": "all",
         "max_checkpoint_samples": 0,
     }
@@ -189,6 +190,7 @@ class RecConfig(JobConfig):
     item_template: str = setting(
         ITEM, "Jinja, with `category`, `title`, `rating`, `count`, `description` and item columns."
     )
+    allow_thinking: bool = setting(False, "Let a chat template, such as Qwen 3's, open a thought of its own.")
     title_words: int = setting(40, "Words kept of a title.", ge=1)
     description_words: int = setting(100, "Words kept of a description.", ge=0)
     max_user_tokens: int = setting(2048, "Tokens for a user, reasoning included. The oldest events go first.", ge=1)

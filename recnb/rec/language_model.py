@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['REASONING', 'load_model', 'train_model', 'ask_model']
 
-# %% ../../nbs/rec/language_model.ipynb #b96b00af
+# %% ../../nbs/rec/language_model.ipynb #72797563
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,6 @@ from ..core.checkpoints import check_whole
 from ..core.errors import InputError
 from ..core.runs import Progress, Run
 from ..core.training import scores_of
-from ..lm.engine import wants_vllm
 from ..lm.loading import load_config, load_for_training, load_tokenizer, max_positions
 from ..lm.model import LanguageModel
 from .config import RecConfig
@@ -27,11 +26,11 @@ from .datasets.events import Interactions
 from .evaluation.protocol import ModelAnswers
 from .r2ec.model import RecModel
 from .r2ec.prompts import Prompter
-from .trainer import RecPOTrainer
+from .trainer import RecPOTrainer, samples_on_vllm
 
 REASONING = ("finished", "loops", "grounded", "distinct", "reasoned_ndcg@10", "swapped_ndcg@10", "direct_ndcg@10")
 
-# %% ../../nbs/rec/language_model.ipynb #1bdb421f
+# %% ../../nbs/rec/language_model.ipynb #720ecc9b
 def _start(config: RecConfig) -> Path | None:
     "The weights that `init_from` names, if they fit this run's model."
     if not config.init_from:
@@ -51,7 +50,7 @@ def _start(config: RecConfig) -> Path | None:
 
 def load_model(config: RecConfig) -> RecModel:
     "The model to train. Settings and prompt limits are checked before its weights are loaded."
-    wants_vllm(config.use_vllm, config.dtype)
+    samples_on_vllm(config)
     start, tokenizer = _start(config), load_tokenizer(config.tokenizer or config.model)
     prompter = Prompter(tokenizer, config, max_positions(load_config(config.model)))
     adapter = config.lora_args if config.use_lora else None
@@ -62,7 +61,7 @@ def load_model(config: RecConfig) -> RecModel:
         set_peft_model_state_dict(model, load_file(start / "adapter_model.safetensors"))
     return RecModel(LanguageModel(model, tokenizer, config.dtype), prompter)
 
-# %% ../../nbs/rec/language_model.ipynb #a35217e5
+# %% ../../nbs/rec/language_model.ipynb #45a1b048
 def train_model(config: RecConfig, data: Interactions, run: Run) -> tuple[Path, dict[str, Any]]:
     "The best checkpoint, and what `results.json` says of the training."
     trainer = RecPOTrainer(load_model(config), data, config, run)
@@ -73,7 +72,7 @@ def train_model(config: RecConfig, data: Interactions, run: Run) -> tuple[Path, 
     results = {
         "chosen": {"step": best["step"], "stage": best["stage"], "reasoning": reasoning},
         "stages": {stage: {"step": line["step"], **scores_of(line)} for stage, line in ends.items()},
-        "plain_path": trainer.lm.plain_reason,
+        "plain_path": trainer.lm.slow_reason,
         "sampler": type(trainer.sampler).__name__,
     }
     if measured := [line for line in [best, *reversed(ends.values())] if "eval_finished" in line]:

@@ -6,7 +6,8 @@
 __all__ = ['STAGES', 'show_data', 'verdict', 'Verdict', 'show_curves', 'show_reasoning', 'show_results', 'show_diagnosis',
            'examples']
 
-# %% ../../nbs/rec/report.ipynb #f8f28b2d
+# %% ../../nbs/rec/report.ipynb #61343e8e
+from itertools import starmap
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -118,12 +119,12 @@ def show_reasoning(run: Run) -> None:
     if "entropy" in run.metrics:
         curves(run, ["reasoning_tokens", "entropy", "kl"])
 
-# %% ../../nbs/rec/report.ipynb #7f93a9f3
+# %% ../../nbs/rec/report.ipynb #a6498b88
 def _scores(heading: str, scores: dict[str, dict[str, float]]) -> HTML:
     def shown(name: str, value: float) -> tuple[str, Any]:
         return name.replace("_", " "), value if isinstance(value, int) else f"{value:.3f}"
 
-    return table([{heading: row, **dict(map(shown, one, one.values(), strict=True))} for row, one in scores.items()])
+    return table([{heading: row, **dict(starmap(shown, one.items()))} for row, one in scores.items()])
 
 
 def _with_ablation(own: dict[str, float], baselines: dict[str, dict[str, float]]) -> dict[str, dict[str, float]]:

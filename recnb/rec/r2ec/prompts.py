@@ -39,7 +39,7 @@ def _words(text: str, count: int) -> str:
     "The first `count` words, and no more characters than those could need: some scripts have no spaces."
     return " ".join(text[: 20 * count].split()[:count])
 
-# %% ../../../nbs/rec/r2ec/02_prompts.ipynb #b1cc9943
+# %% ../../../nbs/rec/r2ec/02_prompts.ipynb #433a7fd9
 class Prompter:
     "Builds the prompts of a run. `positions` is the model's own limit on length, if it has one."
 
@@ -56,7 +56,9 @@ class Prompter:
 
     def _encode(self, contents: Sequence[str]) -> list[Tokens]:
         if self.chat.tokenizer.chat_template:
-            return self.chat.encode([self.chat.render([{"role": "user", "content": text}]) for text in contents])
+            variables = {} if self.config.allow_thinking else {"enable_thinking": False}
+            chats = [[{"role": "user", "content": text}] for text in contents]
+            return self.chat.encode([self.chat.render(chat, **variables) for chat in chats])
         return self.chat.encode(
             [f"{self.chat.defuse(text)}\nResponse:\n" for text in contents], add_special_tokens=True
         )
