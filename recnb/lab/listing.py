@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Names', 'split_names', 'find_runs', 'line_of', 'list_runs']
 
-# %% ../../nbs/lab/listing.ipynb #ddc95838
+# %% ../../nbs/lab/listing.ipynb #d1f43f34
 from collections.abc import Iterable
 from datetime import datetime
 from pathlib import Path
@@ -14,16 +14,17 @@ from typing import Any
 import pandas as pd
 
 from ..core.errors import InputError
-from ..core.places import find_run, places
+from ..core.places import default_output_dir, find_run, places
 from ..core.runs import Run
 
 Names = str | Path | Run | Iterable[str | Path | Run]
 
-# %% ../../nbs/lab/listing.ipynb #e1134f21
+# %% ../../nbs/lab/listing.ipynb #1e3b307a
 def _matching(name: str, output_dir: str | Path) -> list[Path]:
     if folder := find_run(name, output_dir):
         return [folder.resolve()]
-    for path in reversed(places(name, output_dir)[-1:] if name == "*" else places(name, output_dir)):
+    everything = Path(output_dir or default_output_dir()).expanduser().absolute() / "*"
+    for path in [everything] if name == "*" else reversed(places(name, output_dir)):
         folders = Path(path.anchor).glob(str(path.relative_to(path.anchor)))
         if found := sorted(folder.resolve() for folder in folders if (folder / "status.json").is_file()):
             return found

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['HEAD', 'SEPARATORS', 'Opener', 'Wanted', 'best_header', 'read_delimited']
 
-# %% ../../nbs/tables/05_delimited.ipynb #9949e966
+# %% ../../nbs/tables/05_delimited.ipynb #987261de
 import csv
 import io
 import re
@@ -16,7 +16,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import pandas as pd
 
@@ -112,10 +112,10 @@ def _ends_a_line(opener: Opener) -> bool:
     with opener() as file:
         return deque(file, maxlen=1)[0].endswith("\n")
 
-# %% ../../nbs/tables/05_delimited.ipynb #a36ff58a
-def _split_lines(path: Path, separator: str | None, most: int = -1) -> pd.Series:
+# %% ../../nbs/tables/05_delimited.ipynb #e3275037
+def _split_lines(path: Path, separator: str | None, most: int = -1, expand: bool = False) -> Any:
     lines = pd.Series(read_text(path).split("\n"))
-    return lines.set_axis(lines.index + 1).str.split(separator, n=most)
+    return lines.set_axis(lines.index + 1).str.split(separator, n=most, expand=expand)
 
 
 def _sequences(path: Path, names: Sequence[str]) -> Table | None:
@@ -137,7 +137,7 @@ def _even_separator(lines: list[str], width: int) -> str:
             return separator
     return ""
 
-# %% ../../nbs/tables/05_delimited.ipynb #e475e476
+# %% ../../nbs/tables/05_delimited.ipynb #2ae0df5a
 def read_delimited(path: Path, wanted: Wanted) -> Table:
     with open_text(path) as file:
         head = list(islice(file, HEAD))
@@ -152,8 +152,7 @@ def read_delimited(path: Path, wanted: Wanted) -> Table:
         lines, above = [head[number] for number in filled], filled[0]
         if "::" in head[above] and (wanted.double_colon or wanted.positions):
             names = () if wanted.positions else wanted.double_colon
-            cells = _split_lines(path, "::", len(names) - 1)
-            rows = pd.DataFrame(cells.tolist(), cells.index).rename(columns=dict(enumerate(names)))
+            rows = _split_lines(path, "::", len(names) - 1, expand=True).rename(columns=dict(enumerate(names)))
             return Table(rows, str(path), "line", typed=False)
         is_spaced = not any(re.search("[,;|]", line) for line in lines)
         if wanted.sequences and not wanted.positions and is_spaced and (table := _sequences(path, wanted.sequences)):
