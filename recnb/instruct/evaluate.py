@@ -30,14 +30,14 @@ from ..lm.packing import Tokens
 from ..lm.sampling import Ending, generate, greedy
 from ..text.rouge import by_line, mean_scores, rouge_each
 
-# %% ../../nbs/instruct/evaluate.ipynb #cb350201
+# %% ../../nbs/instruct/evaluate.ipynb #7d3ff8d4
 def answer_losses(
     lm: LanguageModel, rows: Sequence[Labelled], budget: int, progress: Progress = no_progress
 ) -> Iterator[Tensor]:
     "This process's parts of the mean loss over all the labelled tokens of `rows`."
     weight, rows = 1 / sum(len(row.labelled) for row in rows), processes.share(rows)
     inputs, done = [row.tokens[: row.labelled[-1]].tolist() for row in rows], 0
-    for batch in lm.split([[tokens] for tokens in inputs], budget):
+    for batch in lm.split([[tokens] for tokens in inputs], budget, stretch=True):
         progress("measuring the loss", done, len(rows))
         done += len(batch)
         states = lm.states([inputs[index] for index in batch], [rows[index].labelled - 1 for index in batch])

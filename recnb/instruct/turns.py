@@ -65,7 +65,7 @@ def objects(value: Any, name: str) -> list[dict[str, Any]]:
         raise ValueError(f"{name} is not a list of objects. If it was spelt out as text, save the data as JSON Lines")
     return value
 
-# %% ../../nbs/instruct/01_turns.ipynb #87834e47
+# %% ../../nbs/instruct/01_turns.ipynb #92b7ba20
 def _tool_call(call: dict[str, Any]) -> dict[str, Any]:
     "Templates take the arguments as an object. Given as text, they would be quoted a second time."
     function = call.get("function", call)
@@ -119,8 +119,8 @@ def message_of(given: dict[str, Any], unused: set[str]) -> Message:
     texts, thoughts = _content(content)
     message: Message = {"role": role, "content": "\n".join(texts)}
     if role == "assistant":
-        thoughts += [text for name in THOUGHTS for text in strings(turn.pop(name, None))]
-        calls += objects(turn.pop("tool_calls", []), "tool_calls")
+        thoughts += [text for name in THOUGHTS if name in turn for text in strings(turn.pop(name))]
+        calls += objects(turn.pop("tool_calls"), "tool_calls") if "tool_calls" in turn else []
         calls += objects([turn.pop("function_call")], "function_call") if "function_call" in turn else []
         extras = {"reasoning_content": "\n".join(dict.fromkeys(thoughts)), "tool_calls": list(map(_tool_call, calls))}
         message |= {name: value for name, value in extras.items() if value}

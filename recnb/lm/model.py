@@ -24,7 +24,7 @@ from .attention import ATTENTION, PackedLayout
 from .loading import load_tokenizer, load_trained, stock_attention
 from .packing import Pack, Tokens, pack, split_packed
 
-# %% ../../nbs/lm/model.ipynb #9513bce5
+# %% ../../nbs/lm/model.ipynb #0a222a16
 class LanguageModel:
     "A causal LM computing in `dtype`. If it cannot be packed, `plain_reason` says why."
 
@@ -104,17 +104,19 @@ class LanguageModel:
         logits = logits.float() if self.logit_scale == 1 else logits.float() * self.logit_scale
         return torch.tanh(logits / self.logit_cap) * self.logit_cap if self.logit_cap else logits
 
-    def split(self, groups: Sequence[Sequence[Tokens]], budget: int, most: int = 0) -> list[list[int]]:
+    def split(
+        self, groups: Sequence[Sequence[Tokens]], budget: int, most: int = 0, stretch: bool = False
+    ) -> list[list[int]]:
         "Indices of the groups in each forward pass, for passes of about `budget` tokens."
         if self.plain_reason:
             return split_padded([max(map(len, group)) * len(group) for group in groups], budget, most)
-        return list(split_packed(groups, budget, most))
+        return list(split_packed(groups, budget, most, stretch))
 
     def cache_tokens(self, budget: int) -> int:
         "How many tokens a decoder may cache: what fits in half of the free memory, and on a CPU no more than pays."
         heads = getattr(self.config, "num_key_value_heads", None) or getattr(self.config, "num_attention_heads", 1)
         size = getattr(self.config, "head_dim", None)
-        width = heads * size if size else self.head.in_features
+        width = heads * size if size else self.config.hidden_size
         each = 2 * self.config.num_hidden_layers * width * self.dtype.itemsize
         # A power of two, so that batches stay the same while the free memory drifts.
         fitting = 2 ** (max(hardware.free_bytes() // 2 // each, 1).bit_length() - 1)

@@ -47,7 +47,7 @@ def pack(sequences: Sequence[Tokens]) -> Pack:
         previous = sequence
     return Pack(np.array(tokens), np.array(positions), paths, shared)
 
-# %% ../../nbs/lm/packing.ipynb #d8f60624
+# %% ../../nbs/lm/packing.ipynb #832b795a
 def _packed_size(group: Sequence[Tokens], previous: Tokens) -> int:
     ordered = sorted(group)
     return sum(
@@ -55,16 +55,24 @@ def _packed_size(group: Sequence[Tokens], previous: Tokens) -> int:
     )
 
 
-def split_packed(groups: Sequence[Sequence[Tokens]], budget: int, most: int = 0) -> Iterator[list[int]]:
-    "Indices of groups for each pass, with at most `budget` packed tokens and, unless it is 0, `most` groups."
+def split_packed(
+    groups: Sequence[Sequence[Tokens]], budget: int, most: int = 0, stretch: bool = False
+) -> Iterator[list[int]]:
+    """Indices of groups for each pass, with at most `budget` packed tokens and, unless it is 0, `most` groups.
+
+    With `stretch`, a group that is mostly in a pass already joins it, while the pass is at most twice the group's size.
+    """
     batch: list[int] = []
     previous: Tokens = []
     used = 0
     for index in sorted(range(len(groups)), key=lambda index: groups[index][0]):
         size = _packed_size(groups[index], previous)
-        if batch and size and (used + size > budget or 0 < most <= len(batch)):  # equal sequences stay together
-            yield batch
-            batch, used, size = [], 0, _packed_size(groups[index], [])
+        is_full = used + size > budget or 0 < most <= len(batch)
+        if batch and size and is_full:  # equal sequences stay together
+            alone = _packed_size(groups[index], [])
+            if not (stretch and 2 * size < alone and used + size <= 2 * alone):
+                yield batch
+                batch, used, size = [], 0, alone
         batch.append(index)
         used, previous = used + size, max(groups[index])
     if batch:

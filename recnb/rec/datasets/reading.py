@@ -156,10 +156,22 @@ def _usable_events(table: Table, notes: Counter[str]) -> Table:
         table = table.select(~returned)
     return table
 
-# %% ../../../nbs/rec/datasets/02_reading.ipynb #c13766ef
+# %% ../../../nbs/rec/datasets/02_reading.ipynb #834d4799
 def id_hashes(names: pd.Series | pd.Index) -> np.ndarray:
     "A 64-bit number for each id, the same on every machine."
-    return pd.util.hash_array(names.to_numpy(object), hash_key="recnb event ties")
+    codes, distinct = pd.factorize(names, use_na_sentinel=False)
+    return pd.util.hash_array(distinct.to_numpy(object), hash_key="recnb event ties", categorize=False)[codes]
+
+
+def _by_time_and_lot(events: pd.DataFrame) -> np.ndarray:
+    "The rows, oldest first. Those that tie go by a hash of their user and item."
+    rows = np.argsort(events.time.to_numpy(), kind="stable")
+    equal = np.diff(events.time.to_numpy()[rows]) == 0
+    places = np.flatnonzero(np.r_[equal, False] | np.r_[False, equal]) if len(rows) else rows
+    tied = events.iloc[rows[places]]
+    lots = pd.util.hash_array(3 * id_hashes(tied.user) + id_hashes(tied.item))
+    rows[places] = rows[places][np.lexsort((tied.rating, lots, tied.time))]
+    return rows
 
 
 def events_of(table: Table, time_format: str = "", order: str = "time", ties: str = "hash") -> pd.DataFrame:
@@ -178,5 +190,4 @@ def events_of(table: Table, time_format: str = "", order: str = "time", ties: st
     events["time"] = event_seconds(table, time_format)
     if ties == "file":
         return events.sort_values("time", kind="stable", ignore_index=True)
-    lots = pd.util.hash_array(3 * id_hashes(events.user) + id_hashes(events.item))
-    return events.iloc[np.lexsort((events.rating, lots, events.time))].reset_index(drop=True)
+    return events.iloc[_by_time_and_lot(events)].reset_index(drop=True)
