@@ -60,7 +60,7 @@ def _order(days: pd.Series) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return is_date, found, found
     return is_date, found & (by_day | ~numeric), numeric & (first != second) & (by_day == by_month)
 
-# %% ../../nbs/tables/04_times.ipynb #68e9a0ea
+# %% ../../nbs/tables/04_times.ipynb #9a108889
 _UNCLEAR = "could have its day, month and year in another order. Write YYYY-MM-DD, or set time_format, as in %d/%m/%Y"
 
 
@@ -76,7 +76,8 @@ def _plain_zones(text: pd.Series) -> pd.Series:
 def _dates(table: Table, column: Any, text: pd.Series) -> np.ndarray:
     if text.str.contains(r"(?i)(?:UTC|GMT|Z)\s*[+-]").any():
         text = _plain_zones(text)
-    values = _parsed(text, format="ISO8601")
+    may_be_iso = text.str.match(r"\d{4}").any()
+    values = _parsed(text, format="ISO8601") if may_be_iso else np.full(len(text), np.nan)
     if not (rest := np.isnan(values)).any():
         return values
     day, clock = _day_and_clock(text[rest])
