@@ -1465,6 +1465,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
             'recnb.rec.report': { 'recnb.rec.report.Verdict': ('rec/report.html#verdict', 'recnb/rec/report.py'),
                                   'recnb.rec.report.Verdict.__init__': ('rec/report.html#verdict.__init__', 'recnb/rec/report.py'),
                                   'recnb.rec.report.Verdict.show': ('rec/report.html#verdict.show', 'recnb/rec/report.py'),
+                                  'recnb.rec.report._compared_on': ('rec/report.html#_compared_on', 'recnb/rec/report.py'),
                                   'recnb.rec.report._gain': ('rec/report.html#_gain', 'recnb/rec/report.py'),
                                   'recnb.rec.report._how_it_ranks': ('rec/report.html#_how_it_ranks', 'recnb/rec/report.py'),
                                   'recnb.rec.report._plot_intervals': ('rec/report.html#_plot_intervals', 'recnb/rec/report.py'),

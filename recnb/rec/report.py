@@ -79,7 +79,7 @@ class Verdict:
         if self.place is not None:  # outside a notebook there is none
             self.place.update(self.waiting if run is None else Markdown(verdict(intervals(run))))
 
-# %% ../../nbs/rec/report.ipynb #d06dfa7a
+# %% ../../nbs/rec/report.ipynb #0b294420
 def show_curves(run: Run) -> None:
     if not run.lines:
         display(Markdown("This run trains no language model, so it has no curves."))
@@ -91,6 +91,12 @@ def show_curves(run: Run) -> None:
         ["contrastive_loss", "rationale_loss", "reward", "eval_model_ndcg@10"],
         {"best baseline": max(levels.values())},
     )
+
+
+def _compared_on(run: Run) -> str:
+    "The examples that checkpoints were scored on."
+    most = run.record.get("max_checkpoint_samples", 0)
+    return f"{most:,} validation examples" if 0 < most < run.results["evaluation"]["valid_examples"] else "validation"
 
 
 def show_reasoning(run: Run) -> None:
@@ -105,7 +111,7 @@ def show_reasoning(run: Run) -> None:
     shares = {
         f"after {stage}": {names[name]: own[name] for name in names if name in own} for stage, own in stages.items()
     }
-    display(_scores("validation reasonings", shares))
+    display(_scores(f"reasonings on {_compared_on(run)}", shares))
     if cut := results.get("rationales", {}).get("cut"):
         display(Markdown(f"{cut:,.0f} rationales were cut short to fit in `max_new_tokens`."))
     files = {STAGES[stage]: run.folder / f"reasonings-{stage}.json" for stage in stages}
@@ -119,7 +125,7 @@ def show_reasoning(run: Run) -> None:
     if "entropy" in run.metrics:
         curves(run, ["reasoning_tokens", "entropy", "kl"])
 
-# %% ../../nbs/rec/report.ipynb #a6498b88
+# %% ../../nbs/rec/report.ipynb #fc0158b6
 def _scores(heading: str, scores: dict[str, dict[str, float]]) -> HTML:
     def shown(name: str, value: float) -> tuple[str, Any]:
         return name.replace("_", " "), value if isinstance(value, int) else f"{value:.3f}"
@@ -178,10 +184,10 @@ def show_results(run: Run) -> None:
             }
             for stage, scores in results["stages"].items()
         }
-        display(_scores("the model alone, on validation", stages))
+        display(_scores(f"the model alone, on {_compared_on(run)}", stages))
     show_plain_path(run)
 
-# %% ../../nbs/rec/report.ipynb #8d53d6a5
+# %% ../../nbs/rec/report.ipynb #4c0b8c26
 def _plot_intervals(scores: pd.DataFrame) -> None:
     scores = scores.sort_values("ndcg@10")
     axes = plt.figure(figsize=(7, 0.9 + 0.28 * len(scores)), layout="constrained").add_subplot()
@@ -209,4 +215,7 @@ def show_diagnosis(run: Run) -> None:
 def examples(run: Run) -> HTML:
     "A few test users, evenly spread over the split."
     rows = read_json(run.folder / "examples.json")
+    for row in rows:
+        if because := row.pop("because", None):
+            row["top items"] = [f"{title} ← {cause}" for title, cause in zip(row["top items"], because, strict=True)]
     return table([{name: value for name, value in row.items() if value != ""} for row in rows])
