@@ -30,7 +30,7 @@ def resolve_dtype(dtype: str = "auto") -> str:
         native = any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16"))
     return "bfloat16" if native else "float32"
 
-# %% ../../nbs/core/hardware.ipynb #8cb4c322
+# %% ../../nbs/core/hardware.ipynb #92bc0dc4
 def free_bytes() -> int:
     "The memory that this process could still fill on that device."
     import psutil
@@ -38,7 +38,11 @@ def free_bytes() -> int:
 
     if device() == "cpu":
         return psutil.virtual_memory().available
-    return torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
+    try:
+        ours = torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved()
+    except torch.AcceleratorError:  # the driver does not say what other programs hold
+        ours = torch.cuda.get_device_properties().total_memory
+    return ours - torch.cuda.memory_allocated()
 
 
 def describe() -> dict[str, Any]:

@@ -26,7 +26,7 @@ ANSWERS: dict[str, tuple[str, Callable[[Any], Any]]] = {
 }
 EXTRAS = {"bitsandbytes": "8-bit optimizers", "vllm": "sampling on vLLM"}
 
-# %% ../../nbs/lab/check.ipynb #03fda316
+# %% ../../nbs/lab/check.ipynb #cc66a9fc
 def try_job(job: str, folder: Path, **settings: Any) -> str:
     "Train, lengthen the run so that it resumes, and ask it something."
     began = time.perf_counter()
@@ -45,7 +45,10 @@ def _trials(folder: Path, dtype: str) -> dict[str, Callable[[], str]]:
         model = lm.save_model(folder / kind, kind)
         trials[f"packed training, {kind}"] = partial(lm.training, model, dtype)
         trials[f"decoding, {kind}"] = partial(lm.decoding, model, dtype)
-    own = {"train": {"model": folder / "gemma2", "use_lora": True}, "train_instruct": {"model": folder / "qwen2"}}
+    own: dict[str, Any] = {
+        "train": {"model": folder / "gemma2", "use_lora": True},
+        "train_instruct": {"model": folder / "qwen2"},
+    }
     return trials | {f"job {job}": partial(try_job, job, folder, dtype=dtype, **own.get(job, {})) for job in ANSWERS}
 
 
