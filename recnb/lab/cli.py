@@ -19,7 +19,7 @@ from .jobs import CONFIGS, run_job
 
 EXIT_CODES = {InputError: 2, Interrupted: 75, RuntimeError: 1}
 
-# %% ../../nbs/lab/cli.ipynb #feab6127
+# %% ../../nbs/lab/cli.ipynb #fbd2037a
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("recnb", description="Run recnb's job notebooks, and look at their runs.")
     commands = parser.add_subparsers(dest="command", required=True)
@@ -89,6 +89,7 @@ def _do(arguments: argparse.Namespace) -> None:
         runs = list_runs(output_dir=arguments.folder)
         print(runs.to_string(index=False) if len(runs) else "No runs.")
     elif arguments.command == "check":
+        os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
         if failed := resolve_name("recnb.lab.check:check")():
             raise RuntimeError(f"These failed: {'; '.join(failed)}")
     elif arguments.command == "recommend":
