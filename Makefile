@@ -12,7 +12,9 @@ setup: .venv/installed
 .venv/installed: settings.ini constraints.txt pyproject.toml
 	@test -n "$(PYTHON)" || { echo "recnb needs Python 3.14 or later. Install it, or set PYTHON to its path."; exit 1; }
 	.venv/bin/python -c '$(NEW_ENOUGH); import pip' >/dev/null 2>&1 || $(PYTHON) -m venv --clear .venv
-	.venv/bin/pip install --quiet -c constraints.txt -e ".[dev]"
+	.venv/bin/pip install --quiet --no-compile -c constraints.txt -e ".[dev]"
+	@# On every core, where pip would use one. Some libraries ship files that are not meant to compile.
+	@.venv/bin/python -W ignore -m compileall -qq -j 0 .venv/lib recnb || true
 	touch $@
 
 demo: setup

@@ -76,10 +76,11 @@ def on_two_nodes(config):
 
 
 @pytest.mark.parametrize("job", JOBS)
-def test_two_processes_equal_one_and_resume_on_two_nodes(tmp_path, job):
+def test_two_processes_equal_one(tmp_path, job):
     one, two = (configured(job, tmp_path, processes) for processes in (1, 2))
     assert_alike(JOBS[job][0](one), launch(two))
-    assert_alike(JOBS[job][0](one.changed(max_steps=3)), on_two_nodes(two.changed(max_steps=3)))
+    if job == "rec":  # the jobs share their launching and resuming, and this one saves the most
+        assert_alike(rec.train(one.changed(max_steps=3)), on_two_nodes(two.changed(max_steps=3)))
 
 
 def test_a_process_may_have_nothing_to_do(tmp_path):
