@@ -14,7 +14,7 @@ from transformers import TrainerCallback
 
 from . import hardware, processes
 
-# %% ../../nbs/core/bookkeeping.ipynb #99258ef6
+# %% ../../nbs/core/bookkeeping.ipynb #1b36a5c5
 class Finished(Exception):
     "A resumed run turned out to have no steps left."
 
@@ -32,7 +32,7 @@ class Bookkeeping(TrainerCallback):
         if step := state.global_step:
             self.trainer.load_extras(self.checkpoints.path(step))
             for group in self.trainer.optimizer.param_groups:  # the run may have been lengthened
-                group["lr"] = self.schedule.rate(step)
+                group["lr"] = self.trainer.rate_of(group, step)
         self._validate_if_due(step)
         if step >= len(self.schedule) or self._out_of_patience():
             raise Finished

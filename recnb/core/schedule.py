@@ -13,7 +13,7 @@ import numpy as np
 
 from .config import JobConfig
 
-# %% ../../nbs/core/schedule.ipynb #ba1d6c3f
+# %% ../../nbs/core/schedule.ipynb #3ac61986
 @dataclass(frozen=True)
 class Stage:
     "A stretch of steps with one batch size and one learning-rate curve."
@@ -26,6 +26,7 @@ class Stage:
     decay: str = "constant"
     min_learning_rate: float = 0  # where `linear` and `cosine` end
     blocks: np.ndarray | None = field(default=None, compare=False)  # examples with one number here stay together
+    validated: bool = True
 
     def rate(self, done: int) -> float:
         "The learning rate of the step that follows `done` steps of this stage. Neither end wastes a step on zero."
@@ -47,7 +48,7 @@ def main_stage(name: str, config: JobConfig, examples: int) -> Stage:
     )
     return Stage(name, steps, size, config.learning_rate, config.warmup_steps, config.lr_scheduler_type)
 
-# %% ../../nbs/core/schedule.ipynb #86665488
+# %% ../../nbs/core/schedule.ipynb #659d5d3e
 @dataclass(frozen=True)
 class Step:
     "One optimizer step: its number from 1, its stage, and the indices of its examples."
@@ -105,7 +106,7 @@ class Schedule:
 
     def validates(self, number: int) -> bool:
         stage, within = self.locate(number)
-        return within == stage.steps or self.periodic(number)
+        return stage.validated and (within == stage.steps or self.periodic(number))
 
 # %% ../../nbs/core/schedule.ipynb #e05c93d3
 def fixed_sample(count: int, *limits: int) -> np.ndarray:

@@ -29,7 +29,7 @@ from .replicas import hand_over, take_back, twin_of
 from .runs import Run
 from .schedule import Schedule, Step
 
-# %% ../../nbs/core/training.ipynb #f3315db3
+# %% ../../nbs/core/training.ipynb #b9108dc0
 class JobTrainer(Trainer):
     "A Trainer that follows a `Schedule` and records itself in a `Run`. A job supplies `losses` and `validate`."
 
@@ -83,9 +83,14 @@ class JobTrainer(Trainer):
 
     def create_scheduler(self, num_training_steps: int, optimizer: Any = None) -> Any:
         if self.lr_scheduler is None:
-            rate = torch.optim.lr_scheduler.LambdaLR(optimizer or self.optimizer, lambda done: self.schedule.rate(done))
-            self.lr_scheduler: Any = rate
+            optimizer = optimizer or self.optimizer
+            rates = [lambda done, group=group: self.rate_of(group, done) for group in optimizer.param_groups]
+            self.lr_scheduler: Any = torch.optim.lr_scheduler.LambdaLR(optimizer, rates)
         return self.lr_scheduler
+
+    def rate_of(self, group: dict[str, Any], done: int) -> float:
+        "The learning rate of one of the optimizer's parameter groups, after `done` steps."
+        return self.schedule.rate(done)
 
     def exchange(self, name: str, value: Any) -> list[Any]:
         "Every process's `value`. One that takes its step again gets the same answer, without asking the others twice."

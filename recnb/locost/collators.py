@@ -5,11 +5,12 @@
 # %% auto #0
 __all__ = ['encode', 'cut', 'token_pairs', 'passes']
 
-# %% ../../nbs/locost/collators.ipynb #c9e987eb
+# %% ../../nbs/locost/collators.ipynb #5ba834a2
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
@@ -47,12 +48,12 @@ def encode(tokenizer: Any, texts: Sequence[str]) -> Iterator[np.ndarray]:
         for pieces in split:
             yield np.concatenate([*islice(done, len(pieces)), np.array([tokenizer.eos_token_id], np.int32)])
 
-# %% ../../nbs/locost/collators.ipynb #e2490571
+# %% ../../nbs/locost/collators.ipynb #4cd1b7d5
 def cut(tokens: np.ndarray, limit: int, is_document: bool) -> np.ndarray:
     "A cut document keeps its end-of-text token. A cut summary does not, or it would teach stopping mid-sentence."
     if len(tokens) <= limit:
         return tokens
-    return np.append(tokens[: limit - 1], tokens[-1]) if is_document else tokens[:limit].copy()
+    return np.concatenate([tokens[: limit - 1], tokens[-1:]]) if is_document else tokens[:limit].copy()
 
 
 @dataclass
@@ -79,10 +80,25 @@ class _Stored:
             "labels": cut(labels, self.config.max_target_len, False),
         }
 
-# %% ../../nbs/locost/collators.ipynb #43fa0f71
+# %% ../../nbs/locost/collators.ipynb #ce810634
+def _parts(documents: Sequence[str], tokenizer: Any, max_len: int, notes: Counter[str]) -> list[Pair]:
+    "Plain text for distillation, in even parts of at most `max_len` tokens. They have no labels."
+    pairs = []
+    for tokens in encode(tokenizer, documents):
+        body, end = tokens[:-1], tokens[-1:]
+        count = math.ceil(len(body) / (max_len - 1))
+        notes["empty documents (skipped)"] += count == 0
+        notes["documents split in parts"] += count > 1
+        for part in np.array_split(body, count) if count else []:
+            pairs.append({"input_ids": np.concatenate([part, end]), "labels": tokens[:0]})
+    return pairs
+
+
 def _pairs(split: Split, tokenizer: Any, config: LocostConfig, notes: Counter[str]) -> Any:
     if split.tokenized is not None:
         return _Stored(split.tokenized, config, tokenizer)
+    if config.stage == "distill" and not split.summaries:
+        return _parts(split.documents, tokenizer, config.max_len, notes)
     if config.stage == "pretrain":
         return gap_examples(split.documents, tokenizer, config.max_len, config.max_target_len, config.gap_share, notes)
     pairs = []
@@ -97,9 +113,10 @@ def _pairs(split: Split, tokenizer: Any, config: LocostConfig, notes: Counter[st
 
 def token_pairs(corpus: Corpus, tokenizer: Any, config: LocostConfig) -> tuple[Sequence[Pair], list[Pair]]:
     "The training and validation pairs. What is cut or skipped is counted in the corpus's notes."
-    train = _pairs(corpus.train, tokenizer, config, corpus.notes)
+    texts = replace(corpus.train, summaries=[]) if config.stage == "distill" else corpus.train
+    train = _pairs(texts, tokenizer, config, corpus.notes)
     valid = None if corpus.valid is None else _pairs(corpus.valid, tokenizer, config, corpus.notes)
-    if not len(train) or (valid is not None and not len(valid)):
+    if not (len(train) or config.only_scores) or (valid is not None and not len(valid)):
         raise InputError(f"No training or no validation example is left: {dict(+corpus.notes)}")
     if valid is None:
         held = hold_out(range(len(train)))

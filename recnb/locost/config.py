@@ -12,7 +12,7 @@ from pydantic import model_validator
 
 from ..core.config import JobConfig, Location, Mapping, setting
 
-# %% ../../nbs/locost/config.ipynb #d35ada5d
+# %% ../../nbs/locost/config.ipynb #e14a0545
 _OURS = {
     "learning_rate": 5e-4,
     "warmup_steps": 0.1,
@@ -20,43 +20,112 @@ _OURS = {
     "eval_freq": 1,
     "eval_batch_size": 16,
 }
-_TINY = _OURS | {"size": "tiny", "dropout": 0, "token_budget": 8192, "eval_freq": 0}
+_TINY = {
+    **_OURS,
+    "size": "tiny",
+    "dropout": 0,
+    "token_budget": 8192,
+}
+_FROM_T5 = {
+    "no_repeat_ngram_size": 3,
+    "min_new_tokens": -1,
+    "num_beams": 4,
+    "length_penalty": 2.0,
+    "whole_sentences": True,
+}
 PRESETS: dict[str, dict[str, Any]] = {
-    "test": _TINY
-    | {"tokenizer": "random:", "max_steps": 3, "max_eval_samples": 6, "max_new_tokens": 6, "warmup_steps": 0},
-    "demo": _TINY
-    | {"max_steps": 600, "train_batch_size": 16, "learning_rate": 5e-3, "max_new_tokens": 24, "max_eval_samples": 100}
-    | {"eval_freq": 1},
-    "cpu": _OURS
-    | {"size": "small", "max_len": 1024, "max_target_len": 256, "max_new_tokens": 192, "max_eval_samples": 100}
-    | {"token_budget": 2048, "dropout": 0},
-    "gpu": _OURS
-    | {"num_train_epochs": 5, "train_batch_size": 32, "token_budget": 16_384, "eval_batch_size": 64}
-    | {"max_eval_samples": 1000, "save_steps": 500},
-    "paper": {"token_budget": 16_384, "save_steps": 1000},
+    "test": {
+        **_TINY,
+        "tokenizer": "random:",
+        "distill_steps": 3,
+        "max_steps": 3,
+        "warmup_steps": 0,
+        "eval_freq": 0,
+        "max_eval_samples": 6,
+        "max_new_tokens": 6,
+    },
+    "demo": {
+        **_TINY,
+        "max_steps": 600,
+        "train_batch_size": 16,
+        "learning_rate": 5e-3,
+        "max_new_tokens": 24,
+        "max_eval_samples": 100,
+    },
+    "cpu": {
+        **_OURS,
+        "size": "small",
+        "max_len": 1024,
+        "max_target_len": 320,
+        "max_new_tokens": 320,
+        "max_eval_samples": 100,
+        "token_budget": 2048,
+        "dropout": 0,
+    },
+    "gpu": {
+        **_OURS,
+        "distill_steps": 1000,
+        "distill_batch_size": 8,
+        "num_train_epochs": 5,
+        "train_batch_size": 32,
+        "token_budget": 16_384,
+        "eval_batch_size": 64,
+        "max_eval_samples": 1000,
+        "save_steps": 500,
+    },
+    "paper": {
+        "token_budget": 16_384,
+        "save_steps": 1000,
+    },
 }
 BY_STAGE: dict[tuple[str, str], dict[str, Any]] = {
-    ("cpu", "finetune"): {"init_from": "google/flan-t5-small", "no_repeat_ngram_size": 3},
-    ("gpu", "finetune"): {"init_from": "google/flan-t5-base", "no_repeat_ngram_size": 3},
-    ("paper", "finetune"): {"effective_batch_size": 128, "learning_rate": 5e-4, "num_train_epochs": 60, "eval_freq": 1},
+    ("demo", "distill"): {"init_from": "google/flan-t5-small", "distill_steps": 100},
+    ("cpu", "distill"): {"init_from": "google/flan-t5-small", "max_eval_samples": 40},
+    ("gpu", "distill"): {"init_from": "google/flan-t5-base"},
+    ("cpu", "finetune"): {**_FROM_T5, "init_from": "google/flan-t5-small"},
+    ("gpu", "finetune"): {**_FROM_T5, "init_from": "google/flan-t5-base"},
+    ("paper", "finetune"): {
+        "effective_batch_size": 128,
+        "learning_rate": 5e-4,
+        "num_train_epochs": 60,
+        "eval_freq": 1,
+    },
     ("paper", "pretrain"): {
         "effective_batch_size": 256,
         "learning_rate": 0.02,
+        "lr_scheduler_type": "held_inverse_sqrt",
+        "warmup_steps": 10_000,
         "max_steps": 1_000_000,
         "eval_steps": 10_000,
-    }
-    | {"lr_scheduler_type": "held_inverse_sqrt", "warmup_steps": 10_000, "max_target_len": 2048},
+        "max_target_len": 2048,
+    },
 }
 
-# %% ../../nbs/locost/config.ipynb #d683be23
+# %% ../../nbs/locost/config.ipynb #100257aa
 class LocostConfig(JobConfig):
-    "Settings for pretraining or fine-tuning LOCOST. The model's own shape is a `LOCOSTConfig`."
+    "Settings for training LOCOST. The model's own shape is a `LOCOSTConfig`."
 
     job, entry, presets = "train_locost", "recnb.locost.job:train", PRESETS
     data_fields = ("train_dataset", "eval_dataset")
+    lacked_in_format_1 = {
+        "distill_steps": 0,
+        "distill_batch_size": 2,
+        "distill_learning_rate": 1.5e-3,
+        "min_new_tokens": 0,
+        "length_penalty": 1.0,
+        "whole_sentences": False,
+    }
+    presets_in_format_1 = {
+        "cpu": {"num_beams": 1, "max_target_len": 256, "max_new_tokens": 192},
+        "gpu": {"num_beams": 1},
+    }
 
-    stage: Literal["pretrain", "finetune"] = setting("finetune", "Learn gap sentences from raw text, or summaries.")
-    train_dataset: Location = setting("", "A file, a folder, a saved data set or a hub id.")
+    stage: Literal["distill", "pretrain", "finetune"] = setting(
+        "finetune", "Only imitate T5, or learn gap sentences, both from raw text; or learn summaries."
+    )
+    train_dataset: Location = setting(
+        "", "A file, a folder, a saved data set or a hub id. With `eval_dataset` alone, the run only scores a model."
+    )
     eval_dataset: Location = setting("", "The same, for validation. Default: a validation split, or a tenth held out.")
     document_column: str = setting("", "The documents' column, if its name is not recognized.")
     summary_column: str = setting("", "The summaries' column, likewise.")
@@ -67,6 +136,9 @@ class LocostConfig(JobConfig):
         "base", "The shape of a new model. From T5, only its `d_state` counts."
     )
     architecture: Mapping = setting({}, 'Single `LOCOSTConfig` fields, as in {"num_layers": 4}.')
+    distill_steps: int = setting(300, "Steps of imitating a T5 that the model starts from; 0 skips them.", ge=0)
+    distill_batch_size: int = setting(2, "Texts per step of distillation, over all processes.", ge=1)
+    distill_learning_rate: float = setting(1.5e-3, "Its peak rate, before each weight's own scale.", ge=0)
     dropout: float = setting(0.1, "The dropout rate. In pretraining its default is 0.", ge=0, lt=1)
     max_len: int = setting(4096, "Tokens of a document. Pretraining splits longer ones; fine-tuning cuts them.", ge=16)
     max_target_len: int = setting(512, "Tokens of a summary, or of an example's gap sentences.", ge=4)
@@ -76,7 +148,10 @@ class LocostConfig(JobConfig):
     )
     label_smoothing: float = setting(0, "For training. Validation loss is never smoothed.", ge=0, lt=1)
     max_new_tokens: int = setting(512, "Tokens of a generated summary.", ge=1)
+    min_new_tokens: int = setting(0, "Its least length; -1 takes that from the training summaries.", ge=-1)
+    whole_sentences: bool = setting(False, "A summary that reaches `max_new_tokens` ends at its last full stop.")
     num_beams: int = setting(1, "Beams in generation; 1 is greedy.", ge=1)
+    length_penalty: float = setting(1, "A beam's log-probability is divided by its length to this power.")
     no_repeat_ngram_size: int = setting(0, "Never generate the same run of so many tokens twice; 0 allows it.", ge=0)
     min_learning_rate: float = setting(5e-6, "Where the `linear` and `cosine` schedules end.", ge=0)
 
@@ -88,13 +163,21 @@ class LocostConfig(JobConfig):
             values.pop("init_from", None)
         if given.keys() & {"train_batch_size", "gradient_accumulation_steps"}:
             values.pop("effective_batch_size", None)
-        return values | ({"dropout": 0} if stage == "pretrain" else {})
+        if stage == "distill":  # whose length is `distill_steps`, unless `max_steps` is given
+            values |= {"max_steps": -1, "eval_freq": 0}
+        return values | ({} if stage == "finetune" else {"dropout": 0})
 
     @model_validator(mode="after")
     def _fit_together(self) -> Self:
-        if self.eval_dataset and not self.train_dataset:
-            raise ValueError("eval_dataset needs a train_dataset. With max_steps 0, the run only evaluates.")
+        if self.only_scores and (self.stage == "distill" or not self.start):
+            raise ValueError("With eval_dataset alone, the run scores the model in init_from: pretrain or finetune.")
+        if self.stage == "distill" and not self.start:
+            raise ValueError("The stage distill needs init_from, a T5 v1.1 or Flan-T5 model.")
         return self
+
+    @property
+    def only_scores(self) -> bool:
+        return bool(self.eval_dataset) and not self.train_dataset
 
     @property
     def start(self) -> str:

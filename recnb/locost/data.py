@@ -21,7 +21,7 @@ from ..tables.table import Table
 
 SUMMARY_COLUMNS = ["summary", "abstract", "abstract_text", "highlights", "target", "output", "summary_text"]
 
-# %% ../../nbs/locost/data.ipynb #6e088b8f
+# %% ../../nbs/locost/data.ipynb #374cdd0f
 @dataclass
 class Split:
     "Documents, with their summaries if there are any, or else a `Dataset` of `input_ids` and `labels`."
@@ -46,11 +46,13 @@ class Split:
 
 
 def _source(name: str, config: LocostConfig, notes: Counter[str]) -> Source:
+    documents = [config.document_column] if config.document_column else DOCUMENT_COLUMNS
+    summaries = [config.summary_column] if config.summary_column else SUMMARY_COLUMNS
     if config.stage == "pretrain":
         return document_source(name, config.document_column, notes)
-    columns = {"document": [config.document_column] if config.document_column else DOCUMENT_COLUMNS}
-    columns["summary"] = [config.summary_column] if config.summary_column else SUMMARY_COLUMNS
-    return Source(name, columns, list(columns), notes)
+    if config.stage == "distill":  # summaries, if there are any, serve its report
+        return Source(name, {"text": documents, "summary": summaries}, ["text"], notes)
+    return Source(name, {"document": documents, "summary": summaries}, ["document", "summary"], notes)
 
 
 def _tokenized(source: Source, *splits: str) -> Split | None:
@@ -67,7 +69,8 @@ def _texts(tables: list[Table], source: Source) -> Split:
     for table in tables:
         table.account(source.notes, "documents")
     if "text" in source.columns:
-        return Split(running_text(tables, "text"), [])
+        summaries = running_text(tables, "summary") if all("summary" in table.rows for table in tables) else []
+        return Split(running_text(tables, "text"), summaries if all(summaries) else [])
     return Split(running_text(tables, "document"), running_text(tables, "summary"))
 
 
@@ -78,9 +81,11 @@ def _read(config: LocostConfig, notes: Counter[str]) -> tuple[Split, Split | Non
         source = _source(config.eval_dataset, config, notes)
         valid = _tokenized(source, "valid", "test", "train")
         valid = _texts(source.evaluation(), source) if valid is None else valid
+    if config.only_scores:
+        return Split([], []), valid
     if not config.train_dataset:
         documents, summaries = synthetic_logbooks(100 if config.preset == "test" else 4000)
-        return Split(documents, summaries if config.stage == "finetune" else []), valid
+        return Split(documents, [] if config.stage == "pretrain" else summaries), valid
     source = _source(config.train_dataset, config, notes)
     if (train := _tokenized(source, "train")) is not None:
         return train, _tokenized(source, "valid") if valid is None else valid
@@ -98,7 +103,7 @@ def _usable(split: Split, name: str, notes: Counter[str]) -> Split:
         raise InputError(f"The {name} data has no usable row.")
     return split
 
-# %% ../../nbs/locost/data.ipynb #e077216a
+# %% ../../nbs/locost/data.ipynb #62ac815a
 @dataclass
 class Corpus:
     "A run's data. With too few documents to hold any out, `valid` is None, and parts of them are held out later."
@@ -115,7 +120,8 @@ def prepare(config: LocostConfig) -> Corpus:
     "The data that `config` names, or the synthetic logbooks if it names none."
     notes = Counter[str]()
     train, valid = _read(config, notes)
-    train = _usable(train, "training", notes)
+    if not config.only_scores:
+        train = _usable(train, "training", notes)
     if valid is not None:
         valid = _usable(valid, "validation", notes)
         notes["validation documents that are also trained on"] = len(set(train.documents) & set(valid.documents) - {""})

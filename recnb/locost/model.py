@@ -32,7 +32,18 @@ from .encoder import Encoder, Mixer, StateSpace
 # Later releases of transformers 5 renamed this field and argument.
 _CACHE = "cache" if "cache" in {field.name for field in fields(Seq2SeqLMOutput)} else "past_key_values"
 
-# %% ../../nbs/locost/model.ipynb #7b7b65b5
+# %% ../../nbs/locost/model.ipynb #fb21480f
+class _Reporter:
+    "A logits processor that changes nothing, and reports each token."
+
+    def __init__(self, progress: Progress, options: dict[str, Any]) -> None:
+        self.progress, self.most = progress, options.get("max_new_tokens", 0)
+
+    def __call__(self, tokens: Tensor, scores: Tensor) -> Tensor:
+        self.progress("writing", tokens.shape[1] - 1, self.most)
+        return scores
+
+# %% ../../nbs/locost/model.ipynb #54dfb3a7
 class LOCOSTForConditionalGeneration(PreTrainedModel, GenerationMixin):
     "A state-space encoder and a T5 decoder. One embedding serves both, and the output too if it is tied."
 
@@ -138,6 +149,8 @@ class LOCOSTForConditionalGeneration(PreTrainedModel, GenerationMixin):
             memory = self.encode(tokens, tokens != self.config.pad_token_id if mask is None else mask, progress)
         stand_in = BaseModelOutput(last_hidden_state=memory.states[:, :1])
         options["attention_mask"] = torch.ones_like(memory.states[:, :1, 0], dtype=torch.long)
+        if progress is not no_progress:
+            options["logits_processor"] = [*options.get("logits_processor", []), _Reporter(progress, options)]
         return super().generate(None, *args, encoder_outputs=stand_in, memory=memory, **options)
 
 
