@@ -45,3 +45,20 @@ def base_model(tmp_path):
         return folder
 
     return save
+
+
+@pytest.fixture(scope="session")
+def t5_folder(tmp_path_factory):
+    """A tiny T5 v1.1 in a folder."""
+    import torch
+    from transformers import T5Config, T5ForConditionalGeneration
+
+    from recnb.lm.tiny import byte_tokenizer
+
+    torch.manual_seed(0)
+    shape = {"d_model": 16, "d_ff": 16, "d_kv": 4, "num_heads": 2, "num_layers": 2, "vocab_size": 259}
+    config = T5Config(**shape, feed_forward_proj="gated-gelu", decoder_start_token_id=0)
+    folder = tmp_path_factory.mktemp("t5")
+    T5ForConditionalGeneration(config).save_pretrained(folder)
+    byte_tokenizer(chat=False).save_pretrained(folder)
+    return folder

@@ -20,7 +20,7 @@ a number; `-r run_name 007` keeps the text. `make export` generates this page fr
 
 def code(value):
     text = value if isinstance(value, str) else json.dumps(value)
-    return "(see `nbs/rec/r2ec/01_templates.ipynb`)" if "\n" in text else f"`{text}`" if text else ""
+    return "(see `nbs/rec/r2ec/01_templates.ipynb`)" if "\n" in text else f"`{text}`" if text not in ("", "[]") else ""
 
 
 def table(header, rows):
@@ -47,7 +47,7 @@ def page():
     for kind in (RecConfig, InstructConfig, LocostConfig):
         common = {name: field.description for name, field in Settings.model_fields.items()}
         own = {name: field for name, field in kind.model_fields.items() if common.get(name) != field.description}
-        stages = [{"stage": "finetune"}, {"stage": "pretrain"}] if kind is LocostConfig else [{}]
+        stages = [{"stage": stage} for stage in ("finetune", "pretrain", "distill")] if kind is LocostConfig else [{}]
         parts += [f"## {kind.job}.ipynb\n", fields(own), *(presets(kind, **given) for given in stages)]
     return "\n".join(parts)
 

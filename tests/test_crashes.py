@@ -7,11 +7,11 @@ import resource
 import signal
 import threading
 import time
-from pkgutil import resolve_name
 
 import pytest
 import torch
 
+from recnb.core.jobs import job_named
 from recnb.core.runs import Run
 from recnb.instruct.config import InstructConfig
 from recnb.locost.config import LocostConfig
@@ -45,7 +45,7 @@ def child(config, kill, file_limit):
         resource.setrlimit(resource.RLIMIT_FSIZE, (file_limit, file_limit))
     if kill:
         threading.Thread(target=kill_soon, args=(Run(config.folder), *kill), daemon=True).start()
-    resolve_name(config.entry)(config)
+    job_named(config.job).load("train")(config)
 
 
 def attempt(config, kill=None, file_limit=0):

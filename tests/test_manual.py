@@ -10,7 +10,9 @@ import pytest
 from links import broken
 from parameters_page import page
 
-from recnb.lab.jobs import CONFIGS, job_config
+from recnb.core.jobs import JOBS
+from recnb.core.plugins import ROLES
+from recnb.lab.jobs import job_config
 
 
 @pytest.fixture
@@ -31,12 +33,15 @@ def test_the_parameters_page_is_current(root):
 
 
 def test_every_job_command_has_valid_parameters(pages):
-    pattern = rf"(?:papermill nbs/|recnb (?:run|sweep) )({'|'.join(CONFIGS)})\b(.*)"
+    pattern = rf"(?:papermill nbs/|recnb (?:run|sweep) )({'|'.join(JOBS)})\b(.*)"
     commands = re.findall(pattern, "".join(blocks(pages, "sh|bash")).replace("\\\n", ""))
     assert len(commands) > 15
     for job, rest in commands:
         words = shlex.split(rest, comments=True)
-        job_config(job, {words[at + 1]: words[at + 2] for at, word in enumerate(words) if word in ("-p", "-g")})
+        given = {words[at + 1]: words[at + 2] for at, word in enumerate(words) if word in ("-p", "-g")}
+        job_config(
+            job, given | dict.fromkeys(given.keys() & ROLES.keys(), print)
+        )  # the reader's own files are not here
 
 
 def test_every_import_exists(pages):
@@ -44,7 +49,7 @@ def test_every_import_exists(pages):
     assert imports and all(resolve_name(f"{node.module}:{one.name}") for node in imports for one in node.names)
 
 
-@pytest.mark.parametrize("job", CONFIGS)
+@pytest.mark.parametrize("job", JOBS)
 def test_each_job_has_a_small_executed_example(root, job):
     text = (root / f"runs/example-{job}.ipynb").read_text("utf-8")
     outputs = [output for cell in json.loads(text)["cells"] for output in cell.get("outputs", [])]

@@ -76,8 +76,9 @@ def on_two_nodes(config):
 
 
 @pytest.mark.parametrize("job", JOBS)
-def test_two_processes_equal_one(tmp_path, job):
-    one, two = (configured(job, tmp_path, processes) for processes in (1, 2))
+def test_two_processes_equal_one(tmp_path, job, t5_folder):
+    settings = {"init_from": t5_folder, "distill_batch_size": 3} if job == "locost" else {}
+    one, two = (configured(job, tmp_path, processes, **settings) for processes in (1, 2))
     assert_alike(JOBS[job][0](one), launch(two))
     if job == "rec":  # the jobs share their launching and resuming, and this one saves the most
         assert_alike(rec.train(one.changed(max_steps=3)), on_two_nodes(two.changed(max_steps=3)))

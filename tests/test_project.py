@@ -10,11 +10,10 @@ import subprocess
 import sys
 import zipfile
 from pathlib import Path
-from pkgutil import resolve_name
 
 import pytest
 
-from recnb.lab.jobs import CONFIGS
+from recnb.core.jobs import JOBS
 
 LAYERS = {"core": set(), "lm": {"core"}, "text": {"core"}, "tables": {"core"}}
 LAYERS |= dict.fromkeys(["rec", "instruct", "locost"], {"core", "lm", "text", "tables"})
@@ -43,7 +42,7 @@ def test_the_wheel_holds_everything_and_runs_a_job_elsewhere(root, copy, tmp_pat
     build = "from setuptools import build_meta; build_meta.build_wheel('dist')"
     subprocess.run([sys.executable, "-c", build], cwd=copy, check=True, capture_output=True)
     [wheel] = (copy / "dist").glob("*.whl")
-    wanted = [*modules(root / "recnb"), *(f"notebooks/{job}.ipynb" for job in CONFIGS)]
+    wanted = [*modules(root / "recnb"), *(f"notebooks/{job}.ipynb" for job in JOBS)]
     assert {f"recnb/{name}" for name in wanted} <= set(zipfile.ZipFile(wheel).namelist())
 
     site, home, scratch = map(tmp_path_factory.mktemp, ("site", "home", "long" * 30))
@@ -66,11 +65,11 @@ def test_imports_go_one_way(root):
 
 @pytest.mark.parametrize("job", ["train", "train_instruct", "train_locost"])
 def test_every_setting_is_read(root, job):
-    package = CONFIGS[job].split(".")[1]
+    package = JOBS[job].config.split(".")[1]
     source = "".join(text for name in {package, *LAYERS[package]} for text in modules(root / "recnb" / name).values())
     read = set(re.findall(r"\b(?:config|job|self)\.(?=(\w+))", source))
     read |= set(re.findall(r"\w+", " ".join(re.findall(r"getattr\(config, name\) for name in \((.*?)\)", source))))
-    assert resolve_name(CONFIGS[job]).model_fields.keys() - read <= {"preset"}  # which chooses the others
+    assert JOBS[job].load("config").model_fields.keys() - read <= {"preset"}  # which chooses the others
 
 
 def loaded_by(code):
@@ -88,6 +87,6 @@ def test_a_refused_command_waits_for_no_large_library(mistake):
 
 
 def test_a_job_notebook_checks_its_parameters_before_torch_is_loaded(root):
-    cells = [json.loads((root / f"nbs/{job}.ipynb").read_text("utf-8"))["cells"][1] for job in CONFIGS]
+    cells = [json.loads((root / f"nbs/{job}.ipynb").read_text("utf-8"))["cells"][1] for job in JOBS]
     loaded = loaded_by("\n".join("".join(cell["source"]) for cell in cells))
     assert "recnb.rec.report" in loaded and "torch" not in loaded

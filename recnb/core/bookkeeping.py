@@ -14,7 +14,7 @@ from transformers import TrainerCallback
 
 from . import hardware, processes
 
-# %% ../../nbs/core/bookkeeping.ipynb #1b36a5c5
+# %% ../../nbs/core/bookkeeping.ipynb #c6ed8bba
 class Finished(Exception):
     "A resumed run turned out to have no steps left."
 
@@ -26,6 +26,7 @@ class Bookkeeping(TrainerCallback):
         self.trainer, self.run, self.job = trainer, trainer.run, trainer.job
         self.schedule, self.checkpoints = trainer.schedule, trainer.checkpoints
         self.stopping = False
+        self.ends_early = False  # a callback has asked for that
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self.trainer.refresh()
@@ -44,8 +45,11 @@ class Bookkeeping(TrainerCallback):
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self.trainer.refresh()
         step = self.run.step = state.global_step
-        self.stopping = any(processes.collect(self.run.stop.is_set))
+        wishes = processes.collect(lambda: (self.run.stop.is_set(), control.should_training_stop))
+        self.stopping = any(is_signalled for is_signalled, _ in wishes)
+        self.ends_early = control.should_training_stop = any(has_enough for _, has_enough in wishes)
         control.should_save = step % self.job.save_steps == 0 or self.schedule.validates(step) or self.stopping
+        control.should_save |= self.ends_early
 
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, Any], **kwargs: Any) -> None:
         if "train_runtime" in logs:
@@ -68,7 +72,7 @@ class Bookkeeping(TrainerCallback):
         control.should_training_stop |= self._out_of_patience()
 
     def _validate_if_due(self, step: int) -> None:
-        due = self.schedule.validates(step) if step else self.job.eval_on_start
+        due = self.schedule.validates(step) or self.ends_early if step else self.job.eval_on_start
         if due and all(line["step"] != step for line in processes.on_main(self.checkpoints.validations)):
             with torch.random.fork_rng(devices=[torch.cuda.current_device()] if hardware.device() == "cuda" else []):
                 self.trainer.evaluate()

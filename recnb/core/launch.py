@@ -5,8 +5,7 @@
 # %% auto #0
 __all__ = ['Monitor', 'torchrun', 'launch']
 
-# %% ../../nbs/core/launch.ipynb #8093e466
-import json
+# %% ../../nbs/core/launch.ipynb #86713038
 import os
 import subprocess
 import sys
@@ -23,7 +22,7 @@ from . import hardware, processes
 from .config import JobConfig
 from .errors import InputError
 from .runs import Run
-from .worker import ENVIRONMENT, first_error
+from .worker import ENVIRONMENT, first_error, request
 
 # %% ../../nbs/core/launch.ipynb #d1ae9843
 class Monitor:
@@ -82,7 +81,7 @@ def torchrun(config: JobConfig) -> tuple[list[str], dict[str, str]]:
         raise InputError(f"A job on {nodes} nodes needs MASTER_ADDR, the first node's address.")
     return [*command, "--no-python"], environment
 
-# %% ../../nbs/core/launch.ipynb #ac62fe69
+# %% ../../nbs/core/launch.ipynb #c52a45ef
 def _follow(worker: subprocess.Popen, run: Run, monitor: Monitor) -> None:
     while True:
         try:
@@ -97,12 +96,11 @@ def launch(config: JobConfig) -> Run:
     "Run, resume or reopen the job that `config` describes. An interrupt saves it; a second one does not wait."
     (prefix, environment), run, monitor = torchrun(config), Run(config.folder), Monitor()
     before, heard = run.status.get("time"), run.lines_from(0, "notices.jsonl")[1]
-    request = {"config": f"{type(config).__module__}:{type(config).__name__}", "settings": config.model_dump()}
     with (
         tempfile.TemporaryDirectory() as scratch,
         tempfile.TemporaryFile("a+", encoding="utf-8", errors="replace") as log,
     ):
-        (job := Path(scratch) / "job.json").write_text(json.dumps(request), "utf-8")
+        (job := Path(scratch) / "request").write_bytes(request(config))
         worker = subprocess.Popen(
             [*prefix, sys.executable, "-c", "from recnb.core.worker import main; main()", job],
             stdin=subprocess.PIPE,

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Parameters']
 
-# %% ../../nbs/core/parameters.ipynb #3202b88f
+# %% ../../nbs/core/parameters.ipynb #17424623
 import ast
 import os
 import tempfile
@@ -18,8 +18,9 @@ from IPython import get_ipython
 from pydantic import BaseModel
 
 from .errors import InputError
+from .plugins import ROLES
 
-# %% ../../nbs/core/parameters.ipynb #6e4fc456
+# %% ../../nbs/core/parameters.ipynb #6366bd99
 @dataclass
 class _Cell:
     id: str | None
@@ -37,7 +38,9 @@ def _assigned(source: str) -> set[str]:
             node = waiting.pop()
             if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
                 names.add(node.id)
-            elif not isinstance(node, ast.FunctionDef | ast.ClassDef | ast.comprehension):
+            elif isinstance(node, ast.FunctionDef | ast.ClassDef):
+                names.update({node.name} & ROLES.keys())
+            elif not isinstance(node, ast.comprehension):
                 waiting += ast.iter_child_nodes(node)
     return {name for name in names if not name.startswith("_")}
 
@@ -53,7 +56,7 @@ def _replaces(cell: _Cell, current: _Cell | None, fields: set[str]) -> bool:
         return len(settings) > len(current.values) / 2 and bool(settings & {"preset", "runs"})
     return len(settings) > 1 and bool(settings & {"preset", "run_name", "runs", "output_dir"})
 
-# %% ../../nbs/core/parameters.ipynb #2f5bb5bb
+# %% ../../nbs/core/parameters.ipynb #c4ca5669
 class Parameters:
     "Watches the cells that run after this point. `namespace` is the notebook's `globals()`."
 
@@ -78,7 +81,9 @@ class Parameters:
             return
         # The reader's own objects, such as a model, must not be kept alive from here.
         small = (str, int, float, Path, list, tuple, dict, type(None))
-        values = {name: value if isinstance(value, small) else type(value) for name, value in values.items()}
+        values = {
+            name: value if isinstance(value, small) or name in ROLES else type(value) for name, value in values.items()
+        }
         self.cells.append(_Cell(result.info.cell_id, values, source.startswith("# Parameters\n"), result.success))
 
     def _given(self, fields: set[str]) -> dict[str, Any]:

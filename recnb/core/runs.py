@@ -4,9 +4,9 @@
 
 # %% auto #0
 __all__ = ['FORMAT_VERSION', 'PARTIAL', 'LENGTH', 'Progress', 'no_progress', 'apply_umask', 'replacing', 'write_json',
-           'read_json', 'Run', 'Pending', 'check_same', 'is_done', 'execute']
+           'read_json', 'settings_in', 'Run', 'Pending', 'check_same', 'is_done', 'execute']
 
-# %% ../../nbs/core/runs.ipynb #8b72d606
+# %% ../../nbs/core/runs.ipynb #6591bce6
 import json
 import os
 import secrets
@@ -27,7 +27,9 @@ from filelock import FileLock, Timeout
 from . import hardware, processes
 from .config import JobConfig
 from .errors import InputError, Interrupted
+from .lineage import parents_of
 from .places import find_run, places
+from .plugins import ROLES, describe, is_record
 
 FORMAT_VERSION = 2
 PARTIAL = ".partial-"  # begins the name of what is still being written
@@ -82,7 +84,17 @@ def read_json(path: Path) -> Any:
     except ValueError as error:
         raise InputError(f"{path} is damaged: {error}") from None
 
-# %% ../../nbs/core/runs.ipynb #e1b5dd1a
+# %% ../../nbs/core/runs.ipynb #970f5987
+def settings_in(record: dict[str, Any], kind: type[JobConfig], source: Path) -> dict[str, Any]:
+    "The settings in a `config.json`. Its plug-ins must be mere records, which nothing imports."
+    if record["run"]["job"] != kind.job:
+        raise InputError(f"{source} is a run of {record['run']['job']}, not of {kind.job}.")
+    for name in record.keys() & ROLES.keys():
+        if not isinstance(record[name], list) or not all(map(is_record, record[name])):
+            raise InputError(f"{source} is damaged: {name} is not a list of names and digests.")
+    return kind.lacked_in_format_1 | {name: value for name, value in record.items() if name in kind.model_fields}
+
+# %% ../../nbs/core/runs.ipynb #68fd5325
 class Run:
     "One run's folder, written by a job's main process. Setting `stop` asks that job to save and end."
 
@@ -114,14 +126,16 @@ class Run:
 
     def settings(self, kind: type[JobConfig]) -> dict[str, Any]:
         "The recorded settings of a run of the job that `kind` configures."
-        record = self.record
-        if record["run"]["job"] != kind.job:
-            raise InputError(f"{self.folder} is a run of {record['run']['job']}, not of {kind.job}.")
-        return kind.lacked_in_format_1 | {name: value for name, value in record.items() if name in kind.model_fields}
+        return settings_in(self.record, kind, self.folder)
 
     def config[Config: JobConfig](self, kind: type[Config], **changes: Any) -> Config:
         "The run's config, with those `changes` that are not None."
         return kind(**self.settings(kind) | {name: value for name, value in changes.items() if value is not None})
+
+    def own_config[Config: JobConfig](self, kind: type[Config], **changes: Any) -> Config:
+        "The same, with this folder as its own wherever that now is, so that it reads data as the run did."
+        folder = self.folder.resolve()
+        return self.config(kind, **changes | {"run_name": folder.name, "output_dir": str(folder.parent)})
 
     @property
     def began(self) -> date:
@@ -178,9 +192,10 @@ class Run:
 
     @property
     def headline(self) -> str:
-        "The validation score that ranks a completed run."
+        "The validation score that ranks a completed run, or its test score if it has no other."
         results = self.results
-        return f"{results['metric']} {results['valid'][results['metric']]:.4g}"
+        metric, split = results["metric"], "valid" if "valid" in results else "test"
+        return f"{'' if split == 'valid' else 'test '}{metric} {results[split][metric]:.4g}"
 
     def trained_model(self) -> Path:
         "The folder of the chosen model."
@@ -235,12 +250,19 @@ class Pending(Run):
             raise AttributeError(name)
         raise InputError(f"The run {self.name} has not finished here. Run the training cell first.")
 
-# %% ../../nbs/core/runs.ipynb #6fe56bd5
+# %% ../../nbs/core/runs.ipynb #ba0be0df
+def _change(name: str, before: Any, now: Any) -> str:
+    if name not in ROLES:
+        return f"{name}: {before!r} -> {now!r}"
+    has_same_names = [one["name"] for one in before] == [one["name"] for one in now]
+    return f"{name}: {describe(before)} -> {describe(now)}" + (", whose code has changed" if has_same_names else "")
+
+
 def check_same(run: Run, config: JobConfig, fingerprint: str) -> None:
     "Refuse, showing the difference, unless `config` on this data continues `run`."
     before, now = run.settings(type(config)), config.model_dump()
     compared = sorted(before.keys() - config.safe_to_change - set(config.data_fields))
-    changes = [f"{name}: {before[name]!r} -> {now[name]!r}" for name in compared if before[name] != now[name]]
+    changes = [_change(name, before[name], now[name]) for name in compared if before[name] != now[name]]
     # What a later format reads besides is at the end of its fingerprint.
     if not changes and not fingerprint.startswith(run.record["run"]["data_fingerprint"]):
         changes = ["the data has changed"]
@@ -291,7 +313,7 @@ def _claim(run: Run, config: JobConfig, fingerprint: str) -> bool:
         run.resume_from = ""  # the same command again goes on from where it stopped
     return True
 
-# %% ../../nbs/core/runs.ipynb #cd33cd2f
+# %% ../../nbs/core/runs.ipynb #dec6f518
 def _earlier_end(run: Run) -> dict[str, Any] | None:
     "How a run ended before it was lengthened. The checkpoints of those steps are kept until it completes again."
     if run.status["state"] != "completed":
@@ -300,7 +322,7 @@ def _earlier_end(run: Run) -> dict[str, Any] | None:
     return {name: run.record[name] for name in LENGTH} | steps
 
 
-def _begin(run: Run, config: JobConfig, fingerprint: str, steps: int, held: ExitStack) -> bool:
+def _begin(run: Run, config: JobConfig, fingerprint: str, steps: int, held: ExitStack, more: dict[str, Any]) -> bool:
     "Lock the folder for as long as `held` is open, and record the start if there is work left."
     exists = (run.folder / "config.json").exists()
     if exists and run.status["state"] == "completed" and not _claim(run, config, fingerprint):
@@ -329,6 +351,8 @@ def _begin(run: Run, config: JobConfig, fingerprint: str, steps: int, held: Exit
         Run(Path(config.resume_from_checkpoint).parent.parent) if config.resume_from_checkpoint and not exists else run
     )
     facts["began"] = (source.began if (source.folder / "config.json").exists() else date.today()).isoformat()
+    recorded = run.record["run"].get("parents", {}) if exists and run.lines else {}
+    facts |= {"parents": parents_of(config.model_dump()) | recorded} | more
     if exists:
         run.set_status("running")  # first, so that new settings are never seen beside an old "completed"
     run.write("config.json", {"format_version": FORMAT_VERSION, **config.model_dump(), "run": facts})
@@ -342,11 +366,15 @@ def execute(
     work: Callable[[Run], dict[str, Any]],
     steps: int,
     stop: threading.Event | None = None,
+    facts: dict[str, Any] | None = None,
 ) -> Run:
-    "Do `work`, which trains for `steps` and returns the results, in the config's folder, unless it is done already."
+    """Do `work`, which trains for `steps` and returns the results, in the config's folder, unless it is done already.
+
+    `facts` join those in `config.json`.
+    """
     run = Run(config.folder, stop)
     with ExitStack() as held:
-        if not processes.on_main(lambda: _begin(run, config, fingerprint, steps, held)):
+        if not processes.on_main(lambda: _begin(run, config, fingerprint, steps, held, facts or {})):
             return run
         try:
             run.write("results.json", work(run))

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['JobTrainer', 'scores_of']
 
-# %% ../../nbs/core/training.ipynb #e86b1fe4
+# %% ../../nbs/core/training.ipynb #d5314dc5
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -18,7 +18,7 @@ from torch.utils.data import DataLoader
 from transformers import PrinterCallback, Trainer
 
 from . import processes
-from .arguments import hardware_notices, trackers, training_arguments
+from .arguments import hardware_notices, plugged_callbacks, trackers, training_arguments
 from .base_models import check_base, record_base
 from .bookkeeping import Bookkeeping, Finished
 from .checkpoints import Checkpoints, resume_step
@@ -29,7 +29,7 @@ from .replicas import hand_over, take_back, twin_of
 from .runs import Run
 from .schedule import Schedule, Step
 
-# %% ../../nbs/core/training.ipynb #b9108dc0
+# %% ../../nbs/core/training.ipynb #e440c415
 class JobTrainer(Trainer):
     "A Trainer that follows a `Schedule` and records itself in a `Run`. A job supplies `losses` and `validate`."
 
@@ -54,7 +54,8 @@ class JobTrainer(Trainer):
         self.exchanged: dict[str, list[Any]] = {}
         self.step_began = time.perf_counter()
         self.remove_callback(PrinterCallback)
-        for callback in [*(trackers(config) if processes.is_main() else []), Bookkeeping(self)]:
+        watching = trackers(config) if processes.is_main() else []
+        for callback in [*watching, *plugged_callbacks(config, run), Bookkeeping(self)]:
             self.add_callback(callback)
         if config.gradient_checkpointing:
             self.accumulate.recompute_activations()

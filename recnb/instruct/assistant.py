@@ -22,7 +22,7 @@ from .turns import Message, message_of, objects
 from ..lm.loading import max_positions
 from ..lm.model import LanguageModel
 
-# %% ../../nbs/instruct/assistant.ipynb #0049a359
+# %% ../../nbs/instruct/assistant.ipynb #ca829668
 def _messages(prompt: Any) -> list[Message]:
     try:
         turns = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else objects(prompt, "a prompt")
@@ -41,7 +41,10 @@ class Assistant:
     def from_run(cls, folder: str | Path | Run, dtype: str = "auto", model: str | Path | None = None) -> Self:
         "The chosen checkpoint of a finished run. `model` is where an adapter's base is, if it has moved."
         run = Run.of(folder)
-        config = run.config(InstructConfig, dtype=dtype, model=model)
+        return cls.of(run, run.config(InstructConfig, dtype=dtype, model=model))
+
+    @classmethod
+    def of(cls, run: Run, config: InstructConfig) -> Self:
         lm = LanguageModel.saved(run.trained_model(), config.model, config.dtype)
         return cls(lm, Formatter(lm.tokenizer, config, max_positions(lm.config), run.began), config)
 

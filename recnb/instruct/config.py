@@ -18,7 +18,7 @@ CHATML = (
     "{% if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}"
 )
 
-# %% ../../nbs/instruct/config.ipynb #d7894610
+# %% ../../nbs/instruct/config.ipynb #bcd3a989
 _OURS = {"learning_rate": 1e-4, "warmup_steps": 0.1, "lr_scheduler_type": "linear", "weight_decay": 0.01}
 _OURS |= {"train_batch_size": 16, "eval_freq": 1, "eval_batch_size": 64}
 PRESETS: dict[str, dict[str, Any]] = {
@@ -41,9 +41,14 @@ PRESETS: dict[str, dict[str, Any]] = {
 class InstructConfig(JobConfig):
     "Settings for instruction-tuning a causal LM."
 
-    job, entry, presets = "train_instruct", "recnb.instruct.job:train", PRESETS
+    job, presets = "train_instruct", PRESETS
     data_fields = ("train_dataset", "eval_dataset", "perplexity_dataset")
+    evaluation_fields = JobConfig.evaluation_fields | {
+        *("eval_dataset", "perplexity_dataset", "columns", "keep_rows", "model"),
+        *("max_len", "max_new_tokens", "num_beams", "stem"),
+    }
     lacked_in_format_1 = {
+        "callbacks": [],
         "columns": {},
         "keep_rows": "all",
         "chat_template": "",

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['ANSWERS', 'EXTRAS', 'try_job', 'check']
 
-# %% ../../nbs/lab/check.ipynb #2ee49529
+# %% ../../nbs/lab/check.ipynb #b8d8fcc4
 import importlib.util
 import tempfile
 import time
@@ -16,6 +16,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from ..core import hardware
+from ..core.jobs import JOBS
 from .jobs import job_config
 
 # For each job: what opens its run, and how that is asked something.
@@ -26,16 +27,16 @@ ANSWERS: dict[str, tuple[str, Callable[[Any], Any]]] = {
 }
 EXTRAS = {"bitsandbytes": "8-bit optimizers", "vllm": "sampling on vLLM"}
 
-# %% ../../nbs/lab/check.ipynb #cc66a9fc
+# %% ../../nbs/lab/check.ipynb #b098ac05
 def try_job(job: str, folder: Path, **settings: Any) -> str:
     "Train, lengthen the run so that it resumes, and ask it something."
     began = time.perf_counter()
     config = job_config(job, {"preset": "test", "output_dir": folder, "run_name": job, **settings})
-    resolve_name(config.entry)(config)
-    run = resolve_name(config.entry)(config.changed(max_steps=config.max_steps + 1))
-    if not config.distributed:
-        kind, ask = ANSWERS[job]
-        ask(resolve_name(kind).from_run(run, dtype=config.dtype))
+    train = JOBS[job].load("train")
+    train(config)
+    run = train(config.changed(max_steps=config.max_steps + 1))
+    kind, ask = ANSWERS[job]
+    ask(resolve_name(kind).from_run(run, dtype=config.dtype))
     return f"{time.perf_counter() - began:.0f} s"
 
 

@@ -5,13 +5,13 @@
 # %% auto #0
 __all__ = ['show_ranking', 'show_curves', 'show_pair']
 
-# %% ../../nbs/lab/report.ipynb #4c5be876
-import matplotlib.pyplot as plt
+# %% ../../nbs/lab/report.ipynb #446447bf
 import pandas as pd
 from IPython.display import display
 
 from ..core.errors import InputError
-from ..core.report import axis_label, excerpt, facts, panels, table, thin
+from ..core.jobs import JOBS
+from ..core.report import axis_label, excerpt, facts, panels, show_figure, table, thin
 from ..core.scores import read_scores
 from .compare import CompareConfig, Comparison, paired
 from .listing import find_runs
@@ -31,17 +31,19 @@ def show_ranking(comparison: Comparison) -> None:
     if comparison.left_out:
         display(facts(comparison.left_out, "left out"))
 
-# %% ../../nbs/lab/report.ipynb #6ba9765b
+# %% ../../nbs/lab/report.ipynb #b488b5ba
 def show_curves(comparison: Comparison, most: int = 10) -> None:
     "Training and validation curves, in a colour for each of the best groups."
     best = [(settings, [run.metrics for run in members]) for settings, members in comparison.groups[:most]]
-    if all(log.empty for _, logs in best for log in logs):
-        display(facts({"no curves": "these runs train no language model"}))
+    if all(log.empty or not log.step.any() for _, logs in best for log in logs):
+        display(facts({"no curves": "these runs took no training step"}))
         return
     logged, score = {name for _, logs in best for log in logs for name in log}, f"eval_{comparison.metric}"
-    # RecPO's loss is no measure of progress, so its reward stands in. Instruction tuning takes ROUGE only at its ends.
-    names = [name for name in ("contrastive_loss", "reward") if name in logged] or ["loss"]
-    names.append(score if score in logged and score != "eval_rougeL" else "eval_loss")
+    job = JOBS.get(comparison.groups[0][1][0].record["run"]["job"])
+    names = [name for name in (job.curves if job else ()) if name in logged] or ["loss"]
+    # Instruction tuning takes ROUGE only before its first step.
+    is_followed = any(log.step[log[score].notna()].any() for _, logs in best for log in logs if score in log)
+    names.append(score if is_followed else "eval_loss")
     axes, legend = panels(len(names), lines_below=len(best)), {}
     for panel, name in zip(axes, names, strict=True):
         for index, (settings, logs) in enumerate(best):
@@ -54,7 +56,7 @@ def show_curves(comparison: Comparison, most: int = 10) -> None:
     if names[-1] != "eval_loss":  # a score is drawn from zero, as in a run's own report
         axes[-1].set_ylim(0, 1.1 * axes[-1].get_ylim()[1])
     axes[0].figure.legend(legend.values(), legend, loc="outside lower left", frameon=False)
-    plt.show()
+    show_figure("curves")
 
 # %% ../../nbs/lab/report.ipynb #bd8f3c2d
 def show_pair(comparison: Comparison, config: CompareConfig) -> None:

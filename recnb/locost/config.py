@@ -5,12 +5,14 @@
 # %% auto #0
 __all__ = ['PRESETS', 'BY_STAGE', 'LocostConfig']
 
-# %% ../../nbs/locost/config.ipynb #e3dde6e7
+# %% ../../nbs/locost/config.ipynb #dbe0296e
+from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import model_validator
 
 from ..core.config import JobConfig, Location, Mapping, setting
+from ..core.errors import InputError
 
 # %% ../../nbs/locost/config.ipynb #e14a0545
 _OURS = {
@@ -101,13 +103,18 @@ BY_STAGE: dict[tuple[str, str], dict[str, Any]] = {
     },
 }
 
-# %% ../../nbs/locost/config.ipynb #100257aa
+# %% ../../nbs/locost/config.ipynb #f63d1071
 class LocostConfig(JobConfig):
     "Settings for training LOCOST. The model's own shape is a `LOCOSTConfig`."
 
-    job, entry, presets = "train_locost", "recnb.locost.job:train", PRESETS
+    job, presets = "train_locost", PRESETS
     data_fields = ("train_dataset", "eval_dataset")
+    evaluation_fields = JobConfig.evaluation_fields | {
+        *("eval_dataset", "document_column", "summary_column", "stage", "max_len", "max_target_len"),
+        *("max_new_tokens", "min_new_tokens", "whole_sentences", "num_beams", "length_penalty", "no_repeat_ngram_size"),
+    }
     lacked_in_format_1 = {
+        "callbacks": [],
         "distill_steps": 0,
         "distill_batch_size": 2,
         "distill_learning_rate": 1.5e-3,
@@ -166,6 +173,13 @@ class LocostConfig(JobConfig):
         if stage == "distill":  # whose length is `distill_steps`, unless `max_steps` is given
             values |= {"max_steps": -1, "eval_freq": 0}
         return values | ({} if stage == "finetune" else {"dropout": 0})
+
+    @classmethod
+    def for_evaluation(cls, stored: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+        if given.get("stage", stored["stage"]) == "distill":
+            raise InputError("A distilled model is scored on a task. Set stage to finetune, or to pretrain.")
+        own_run = Path(stored["output_dir"]) / stored["run_name"]
+        return super().for_evaluation(stored, given) | {"model": "", "init_from": str(own_run)}
 
     @model_validator(mode="after")
     def _fit_together(self) -> Self:

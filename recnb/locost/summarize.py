@@ -43,7 +43,7 @@ def whole_sentences(text: str) -> str:
     end = max((stop.end() for stop in _FULL_STOP.finditer(text)), default=0)
     return text[:end] if 2 * end >= len(text) else text
 
-# %% ../../nbs/locost/summarize.ipynb #ca09cf9f
+# %% ../../nbs/locost/summarize.ipynb #f37b3476
 @dataclass
 class Summarizer:
     model: LOCOSTForConditionalGeneration
@@ -54,7 +54,10 @@ class Summarizer:
     def from_run(cls, folder: str | Path | Run, dtype: str = "auto", **settings: Any) -> Self:
         "The chosen checkpoint of a finished run. `settings`, such as `num_beams`, replace the run's."
         run = Run.of(folder)
-        config = run.config(LocostConfig, dtype=dtype, **settings)
+        return cls.of(run, run.config(LocostConfig, dtype=dtype, **settings))
+
+    @classmethod
+    def of(cls, run: Run, config: LocostConfig) -> Self:
         final = str(run.trained_model())
         return cls(load_locost(final).to(hardware.device()), load_tokenizer(final), config)
 

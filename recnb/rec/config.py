@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['PRESETS', 'WITH_THE_WEIGHTS', 'RecConfig']
 
-# %% ../../nbs/rec/config.ipynb #f89a3987
+# %% ../../nbs/rec/config.ipynb #5e25098a
 import json
 from contextlib import suppress
 from typing import Any, Literal, Self
 
-from pydantic import TypeAdapter, field_validator, model_validator
+from pydantic import PositiveInt, TypeAdapter, field_validator, model_validator
 
-from ..core.config import JobConfig, KeptRows, Location, Mapping, setting
+from ..core.config import JobConfig, KeptRows, Location, Mapping, Plugins, setting
 from ..core.places import find_run
 from .r2ec.templates import ITEM, REASONING, SHORT_ITEM, SHORT_USER, USER, template_columns
 
@@ -120,7 +120,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
 }
 
-# %% ../../nbs/rec/config.ipynb #4cb0c665
+# %% ../../nbs/rec/config.ipynb #9a75eeed
 WITH_THE_WEIGHTS = ["model", "tokenizer", "use_lora", "lora_args", "user_template", "item_template", "window_size"]
 WITH_THE_WEIGHTS += ["title_words", "description_words", "max_user_tokens", "max_item_tokens", "ages_from"]
 WITH_THE_WEIGHTS += ["similarity_temperature", "reasoning_template", "allow_thinking"]
@@ -129,11 +129,23 @@ WITH_THE_WEIGHTS += ["similarity_temperature", "reasoning_template", "allow_thin
 class RecConfig(JobConfig):
     "Settings for training a reasoning recommender."
 
-    job, entry, presets = "train", "recnb.rec.job:train", PRESETS
+    job, presets = "train", PRESETS
     data_fields = ("interactions", "items", "dataset_dir")
     implies_data = ("dataset_category",)
     safe_to_change = JobConfig.safe_to_change | {"use_vllm", "vllm_gpu_memory_utilization", "item_emb_batch_size"}
+    evaluation_fields = JobConfig.evaluation_fields | {
+        *("interactions", "items", "dataset_dir", "columns", "keep_rows", "time_format"),
+        *("split", "order", "ties", "min_rating", "k_core", "paper_filters"),
+        *("model", "window_size", "max_new_tokens", "mask_history", "max_test_samples"),
+        *("ks", "metrics", "baselines", "signals", "sasrec", "sasrec_max_work"),
+    }
     lacked_in_format_1 = {
+        "reward": [],
+        "signals": [],
+        "baselines": [],
+        "metrics": [],
+        "ks": [5, 10, 20],
+        "callbacks": [],
         "order": "time",
         "ties": "file",
         "repeats": False,
@@ -227,6 +239,7 @@ class RecConfig(JobConfig):
     gen_top_k: int = setting(200, "Sample among this many likeliest tokens; 0 is all.", ge=0)
     gen_top_p: float = setting(1.0, "Then among those that make up this much probability.", gt=0, le=1)
     similarity_temperature: float = setting(0.02, "τ: scores are cosines divided by it.", gt=0)
+    reward: Plugins = setting([], "A plug-in that rewards rollouts, in place of the paper's reward.")
     reward_ndcg_k: int = setting(1000, "Ranks beyond this earn no ranking reward.", ge=1)
     reward_softmax_weight: float = setting(
         0.05, "β: the share of the reward that is the target's probability.", ge=0, le=1
@@ -247,8 +260,12 @@ class RecConfig(JobConfig):
     vllm_gpu_memory_utilization: float = setting(0.4, "The engine's share of each GPU while it samples.", gt=0, le=1)
     item_emb_batch_size: int = setting(128, "The most items in one forward pass.", ge=1)
     blend: bool = setting(True, "Rank by all signals, with a learned ranker, or else by the language model alone.")
+    signals: Plugins = setting([], "Plug-ins: further signals for that ranker.")
     ranker_examples: int = setting(30_000, "The most validation examples that the ranker is fitted on.", ge=1)
     sequence_epochs: int = setting(20, "Passes of the sequence model, one of the signals; 0 leaves it out.", ge=0)
+    ks: list[PositiveInt] = setting([5, 10, 20], "The metrics' cut-offs. 10 is always among them.")
+    metrics: Plugins = setting([], "Plug-ins: metrics besides hit rate, NDCG and MRR.")
+    baselines: Plugins = setting([], "Plug-ins, or files of another system's ranked lists: further baselines.")
     sasrec: bool = setting(True, "Train SASRec too, as a baseline.")
     sasrec_max_work: float = setting(4e9, "SASRec is skipped where training examples × items is more than this.", ge=0)
     max_valid_samples: int = setting(0, "Like `max_eval_samples`, for validation alone,", ge=0)
@@ -276,6 +293,14 @@ class RecConfig(JobConfig):
                 implied["mask_history"] = "none"
         return implied
 
+    @classmethod
+    def for_evaluation(cls, stored: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+        "SASRec would need training. One kind of data takes the place of the other."
+        changes: dict[str, Any] = {"sasrec": False, "baselines": [], "metrics": []}
+        if given.get("dataset_dir"):
+            changes |= {"interactions": "", "items": ""}
+        return changes | ({"dataset_dir": ""} if given.get("interactions") else {})
+
     @property
     def named_columns(self) -> list[str]:
         "The further item columns that the templates or `item_columns` ask for."
@@ -295,8 +320,24 @@ class RecConfig(JobConfig):
     def _as_word(cls, value: Any) -> str:
         return str(value).lower()
 
+    @field_validator("ks", mode="before")
+    @classmethod
+    def _as_list(cls, value: Any) -> Any:
+        return value if isinstance(value, list | tuple) else str(value).strip("[]()").replace(",", " ").split()
+
+    @field_validator("ks")
+    @classmethod
+    def _with_ten(cls, ks: list[int]) -> list[int]:
+        return sorted({10, *ks})
+
     @model_validator(mode="after")
     def _fit_together(self) -> Self:
+        if len(self.reward) > 1:
+            raise ValueError("reward takes one plug-in. Write a function that adds them up.")
+        if self.signals and not self.blend:
+            raise ValueError("signals are the ranker's, which blend false leaves out.")
+        if not self.use_model and (self.reward or self.callbacks):
+            raise ValueError("reward and callbacks need the language model, which use_model and quick leave out.")
         if self.dataset_dir and (self.interactions or self.items):
             raise ValueError("Give either dataset_dir, or interactions and items.")
         if self.items and not self.interactions:

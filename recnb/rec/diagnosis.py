@@ -5,17 +5,18 @@
 # %% auto #0
 __all__ = ['RECOMMENDER', 'ALONE', 'WITHOUT_MODEL', 'GROUPS', 'own_scores', 'save_ranks', 'intervals', 'breakdown']
 
-# %% ../../nbs/rec/diagnosis.ipynb #a794ea59
+# %% ../../nbs/rec/diagnosis.ipynb #4b9d6a62
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from ..core import processes
+from ..core.errors import InputError
 from ..core.runs import Run, replacing
 from ..core.scores import interval
 from .datasets.events import Interactions
-from .evaluation.metrics import example_scores
+from .evaluation.metrics import METRICS, Ranked, Ranking
 
 RECOMMENDER, ALONE, WITHOUT_MODEL = "recommender", "model alone", "ranker without the model"
 GROUPS = {
@@ -23,13 +24,11 @@ GROUPS = {
     "history length": {1: "1", 2: "2 to 4", 5: "5 to 19", 20: "20 or more"},
 }
 
-# %% ../../nbs/rec/diagnosis.ipynb #f6cd5c5e
-def own_scores(ranks: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+# %% ../../nbs/rec/diagnosis.ipynb #0e69ba92
+def own_scores(rankings: dict[str, Ranking]) -> dict[str, np.ndarray]:
     "The recommender's scores on each example, and at 10, those of its language model alone, if it has one."
-    if ALONE not in ranks:
-        return example_scores(ranks[RECOMMENDER])
-    alone = {f"model_{name}": scores for name, scores in example_scores(ranks[ALONE]).items() if name.endswith("@10")}
-    return example_scores(ranks[RECOMMENDER]) | alone
+    alone = rankings[ALONE].scores if ALONE in rankings else {}
+    return rankings[RECOMMENDER].scores | {f"model_{name}": own for name, own in alone.items() if name.endswith("@10")}
 
 
 def save_ranks(
@@ -44,11 +43,14 @@ def save_ranks(
         with replacing(run.folder / "ranks.parquet") as partial:
             pd.concat(tables).to_parquet(partial, index=False)
 
-# %% ../../nbs/rec/diagnosis.ipynb #78ebc55b
+# %% ../../nbs/rec/diagnosis.ipynb #14cc0ec2
 def _scores(run: str | Path | Run, split: str, metric: str) -> tuple[pd.DataFrame, pd.DataFrame]:
     rows = pd.read_parquet(Run.of(run).folder / "ranks.parquet", filters=[("split", "==", split)])
     ranks = rows.drop(columns=["split", *GROUPS])
-    return rows, ranks.apply(lambda column: example_scores(column.to_numpy())[metric])
+    name, _, k = metric.partition("@")
+    if name not in METRICS or not k.isdigit():
+        raise InputError(f"From ranks alone there are {', '.join(METRICS)}, at any cut-off, as in ndcg@10.")
+    return rows, ranks.apply(lambda column: METRICS[name](Ranked(column.to_numpy()), int(k)))
 
 
 def intervals(run: str | Path | Run, split: str = "test", metric: str = "ndcg@10") -> pd.DataFrame:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['USERS_AT_A_TIME', 'export_recommendations']
 
-# %% ../../nbs/rec/export.ipynb #ab303d19
+# %% ../../nbs/rec/export.ipynb #f380218d
 from collections import Counter
 from itertools import pairwise
 from pathlib import Path
@@ -23,18 +23,13 @@ from .evaluation.evaluator import masked_window
 from .histories import History
 from .recommender import Recommender
 from .updates import read_events
+from ..tables.writing import spreadsheet_safe
 
 USERS_AT_A_TIME = 1024
 
-# %% ../../nbs/rec/export.ipynb #f3ccf122
-def _write_csv(rows: pd.DataFrame, path: Path) -> None:
-    texts = rows.select_dtypes(exclude="number")
-    safe = {name: text.str.replace(r"^([=+\-@\t\r])", r"'\1", regex=True) for name, text in texts.items()}
-    rows.assign(**safe).to_csv(path, index=False)
-
-
+# %% ../../nbs/rec/export.ipynb #88950bb3
 _WRITERS = {
-    ".csv": _write_csv,
+    ".csv": lambda rows, path: spreadsheet_safe(rows).to_csv(path, index=False),
     ".jsonl": lambda rows, path: rows.to_json(path, orient="records", lines=True, force_ascii=False),
     ".parquet": lambda rows, path: rows.to_parquet(path, index=False),
 }

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['train']
 
-# %% ../../nbs/rec/job.ipynb #bed1f93c
+# %% ../../nbs/rec/job.ipynb #9187f146
 import gc
 import threading
 from pathlib import Path
@@ -16,21 +16,22 @@ import torch
 
 from ..core import processes
 from ..core.runs import Run, execute, replacing
-from ..core.scores import digest, save_scores
 from .config import RecConfig
 from .data import prepare
 from .datasets.events import Interactions
-from .diagnosis import ALONE, RECOMMENDER, own_scores, save_ranks
-from .evaluation.baselines import Rankings, baselines, skipped
+from .diagnosis import RECOMMENDER
+from .evaluation.baselines import baselines
 from .evaluation.evaluator import Evaluator, top_items
-from .evaluation.protocol import ModelAnswers, all_knowing, evaluators_of, fit_rankers, questions_of
+from .evaluation.protocol import TESTED, ModelAnswers, all_knowing, evaluators_of, fit_rankers, questions_of
+from .evaluation.results import try_plugins, write_results
 from .r2ec.recpo import target_ranks
+from .ranking.catalog import Catalog
 from .ranking.fitting import Questions
 from .ranking.log import EVERYTHING, VALIDATION
 from .ranking.ranker import Ranker
 from .recommender import write_recommender
 
-# %% ../../nbs/rec/job.ipynb #9db099e1
+# %% ../../nbs/rec/job.ipynb #5a077151
 def _shown(test: Evaluator) -> np.ndarray:
     "The test examples that the report shows: evenly spread, whatever their results."
     return test.examples[np.unique(np.linspace(0, len(test.examples) - 1, 5).astype(int))]
@@ -56,27 +57,6 @@ def _examples(test: Evaluator, ranker: Ranker, answers: ModelAnswers | None, win
     ]
 
 
-def _results(run: Run, config: RecConfig, evaluators: dict[str, Evaluator], rankings: Rankings) -> dict[str, Any]:
-    "Write each example's ranks and scores, and return their means."
-    data, results = evaluators["test"].data, dict[str, Any]()
-    ranks = {split: {name: one.ranks for name, one in own.items()} for split, own in rankings.items()}
-    scores = {split: own_scores(own) for split, own in ranks.items()}
-    save_ranks(run, data, {split: evaluators[split].examples for split in ranks}, ranks)
-    for split, heading in (("valid", "valid_baselines"), ("test", "baselines")):
-        means = {name: float(values.mean()) for name, values in scores[split].items()}
-        results[split] = rankings[split][RECOMMENDER].metrics() | means
-        others = {name: one for name, one in rankings[split].items() if name not in (RECOMMENDER, ALONE)}
-        results[heading] = {name: one.metrics() for name, one in others.items()}
-    results["evaluation"] = {
-        "candidates": len(data.items),
-        "masked_history": config.mask_history,
-        "ties": "against the target",
-        **{f"{name}_examples": len(one.examples) for name, one in evaluators.items()},
-        "skipped": skipped(data, config),
-    }
-    return results | save_scores(run, scores, "ndcg@10", digest(*(evaluators[split].identity() for split in ranks)))
-
-# %% ../../nbs/rec/job.ipynb #9eaaba96
 def _rank(
     config: RecConfig,
     evaluators: dict[str, Evaluator],
@@ -86,22 +66,29 @@ def _rank(
 ) -> tuple[dict[str, Any], list[dict], Ranker]:
     "The results, the report's examples, and the ranker to ship."
     test = evaluators["test"]
-    rankings = baselines(evaluators["valid"], test, config, run.progress)
-    rankers, validated = fit_rankers(evaluators, config, answers, run.progress)
+    run.progress("reading titles", 0, 1)
+    catalog = Catalog.of(test.data.items, config.model, config.tokenizer)
+    rankings = baselines(evaluators["valid"], test, config, run.progress, catalog)
+    rankers, validated = fit_rankers(evaluators, catalog, config, answers, run.progress)
     rankings["valid"] |= validated
 
     rankers, asked = all_knowing(rankers, test.data, VALIDATION), questions_of(test, answers)
     for name, ranker in rankers.items():
         rankings["test"][name] = test(asked.scorer(ranker), run.progress, f"testing the {name}")
     ranker = rankers[RECOMMENDER]
+    with replacing(run.folder / TESTED) as partial:
+        partial.mkdir()
+        for signal in ranker.signals.values():
+            signal.save(partial)
     examples = _examples(test, ranker, shown, config.window_size)
     stages = {"weights": ranker.weights, "trees": ranker.trees.num_trees() if ranker.trees else 0}
     shipped = all_knowing({RECOMMENDER: ranker}, test.data, EVERYTHING)[RECOMMENDER]
-    return _results(run, config, evaluators, rankings) | stages, examples, shipped
+    return write_results(run, config, evaluators, rankings) | stages, examples, shipped
 
 
 def _work(config: RecConfig, data: Interactions, run: Run) -> dict[str, Any]:
     evaluators = evaluators_of(data, config)
+    processes.on_main(lambda: try_plugins(evaluators, config))
     checkpoint: Path | None = None
     answers: ModelAnswers | None = None
     shown: ModelAnswers | None = None

@@ -6,7 +6,7 @@
 __all__ = ['STAGES', 'show_data', 'verdict', 'Verdict', 'show_curves', 'show_reasoning', 'show_results', 'show_diagnosis',
            'examples']
 
-# %% ../../nbs/rec/report.ipynb #61343e8e
+# %% ../../nbs/rec/report.ipynb #dc603dd1
 from itertools import starmap
 from typing import Any
 
@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 from IPython.display import HTML, Markdown, display
 
-from ..core.report import curves, facts, histograms, show_plain_path, table
+from ..core.report import curves, facts, histograms, show_figure, show_plain_path, table
 from ..core.runs import Run, read_json
 from .config import RecConfig
 from .datasets.events import Interactions
@@ -187,7 +187,7 @@ def show_results(run: Run) -> None:
         display(_scores(f"the model alone, on {_compared_on(run)}", stages))
     show_plain_path(run)
 
-# %% ../../nbs/rec/report.ipynb #4c0b8c26
+# %% ../../nbs/rec/report.ipynb #4bdb81c3
 def _plot_intervals(scores: pd.DataFrame) -> None:
     scores = scores.sort_values("ndcg@10")
     axes = plt.figure(figsize=(7, 0.9 + 0.28 * len(scores)), layout="constrained").add_subplot()
@@ -196,7 +196,7 @@ def _plot_intervals(scores: pd.DataFrame) -> None:
     axes.barh(scores.index, scores["ndcg@10"], xerr=errors, color=colours, error_kw={"linewidth": 1, "capsize": 2})
     axes.set_xlabel("test NDCG@10, with its 95% interval")
     axes.spines[["top", "right"]].set_visible(False)
-    plt.show()
+    show_figure("intervals")
 
 
 def show_diagnosis(run: Run) -> None:

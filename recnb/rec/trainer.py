@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SHOWN_GROUPS', 'samples_on_vllm', 'rec_schedule', 'RecPOTrainer']
 
-# %% ../../nbs/rec/trainer.ipynb #97c68a08
+# %% ../../nbs/rec/trainer.ipynb #1bea5805
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -35,6 +35,7 @@ from .r2ec import recpo
 from .r2ec.collators import RecBatch, RecCollator
 from .r2ec.model import RecModel, cosine_scorer
 from .r2ec.negatives import Negatives
+from .r2ec.rewards import Rollouts, reward_of
 from .r2ec.warm_start import Branches, WarmStart, first_stage_losses
 
 SHOWN_GROUPS = 2
@@ -131,7 +132,7 @@ def _recpo_losses(
         metrics |= {name: metrics.get(name, 0) + share * mean for name, mean in means.items()}
         yield share * loss
 
-# %% ../../nbs/rec/trainer.ipynb #43340ea4
+# %% ../../nbs/rec/trainer.ipynb #55273733
 class RecPOTrainer(JobTrainer):
     "Trains `model` on `data`: `contrastive_steps` of the first stage, then RecPO."
 
@@ -145,7 +146,7 @@ class RecPOTrainer(JobTrainer):
         self.evaluator = Evaluator(data, "valid", config)
         if 0 < config.max_checkpoint_samples < len(self.evaluator.examples):
             self.evaluator = Evaluator(data, "valid", config, config.max_checkpoint_samples)
-        self.negatives = Negatives(data, config)
+        self.negatives, self.reward_function = Negatives(data, config), reward_of(config)
         self.table: Tensor | None = None
         policy = Policy(config.gen_temperature, config.gen_top_k, config.gen_top_p)
         self.warm_start = WarmStart(model, data, policy) if config.warm_starts else None
@@ -164,12 +165,13 @@ class RecPOTrainer(JobTrainer):
         return self.sampler(batch.prompts, seeds, batch.step.number, self.token_budget)
 
     def reward(self, embeddings: Tensor, examples: np.ndarray, rollouts: list[Rollout]) -> Tensor:
-        "(B, G) rewards. A subclass may also judge the `rollouts` themselves, which are listed user by user."
+        "(B, G) rewards for `rollouts`, which are listed user by user."
         assert self.table is not None
         scores = F.normalize(embeddings, dim=-1) @ self.table.T / self.job.similarity_temperature
         scores = recpo.mask_seen(scores, self.data.seen(examples, masked_window(self.job)))
-        targets = torch.as_tensor(self.data.item[examples], device=scores.device)
-        return recpo.rewards(scores, targets, self.job.reward_ndcg_k, self.job.reward_softmax_weight)
+        tokens, decode = [rollout.tokens for rollout in rollouts], self.lm.tokenizer.decode
+        judged = Rollouts(scores, self.data, examples, self.job.window_size, tokens, decode)
+        return torch.as_tensor(self.reward_function(judged)).to(scores)
 
     def losses(self, batch: RecBatch) -> Iterator[Tensor]:
         reasoning = self.reasons_at(batch.step.number)

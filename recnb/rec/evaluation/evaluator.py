@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Scorer', 'masked_window', 'top_items', 'Evaluator']
 
-# %% ../../../nbs/rec/evaluation/02_evaluator.ipynb #8094819c
+# %% ../../../nbs/rec/evaluation/02_evaluator.ipynb #0cf3970d
 import hashlib
 from collections.abc import Callable, Iterator
 
@@ -19,7 +19,7 @@ from ...core.schedule import fixed_sample
 from ...core.scores import digest
 from ..config import RecConfig
 from ..datasets.events import Interactions
-from .metrics import Ranking
+from .metrics import Ranked, Ranking, all_metrics, example_scores
 from ..r2ec.recpo import mask_seen, target_ranks
 from ..ranking.scores import slices, top_k
 
@@ -37,7 +37,7 @@ def top_items(scores: Tensor, k: int) -> Iterator[tuple[np.ndarray, np.ndarray]]
     for items, values in zip(columns.cpu().numpy(), best.cpu().numpy(), strict=True):
         yield items[values > -np.inf], values[values > -np.inf]
 
-# %% ../../../nbs/rec/evaluation/02_evaluator.ipynb #d233254d
+# %% ../../../nbs/rec/evaluation/02_evaluator.ipynb #0df708b6
 class Evaluator:
     "Scores rankings on one split, or on the fixed sample of it that `config`, or else `size`, asks for."
 
@@ -45,6 +45,8 @@ class Evaluator:
         of_split = config.max_valid_samples if split == "valid" else config.max_test_samples
         limits = (config.max_eval_samples, of_split) if size is None else (size,)
         self.data, self.window = data, masked_window(config)
+        self.metrics, self.ks = all_metrics(config.metrics), config.ks
+        self.depth = max(config.ks) if config.metrics else 10  # only coverage and plug-ins look at the best items
         self.examples = data.splits[split][fixed_sample(len(data.splits[split]), *limits)]
 
     def identity(self) -> str:
@@ -67,15 +69,20 @@ class Evaluator:
     def __call__(self, scorer: Scorer, progress: Progress = no_progress, task: str = "") -> Ranking:
         rows = processes.share(range(len(self.examples)))
         parts = processes.collect(lambda: self._judge(scorer, rows, progress, task))
-        shown = set().union(*(items for _, items in parts))
-        return Ranking(np.array([rank for ranks, _ in parts for rank in ranks]), len(shown) / len(self.data.items))
+        ranks, top = (np.concatenate(own) for own in zip(*parts, strict=True))
+        ranked = Ranked(ranks, self.data.item[self.examples], top, self.data.items, self.data.training_counts())
+        shown = np.setdiff1d(top[:, :10], [-1])
+        return Ranking(ranks, example_scores(ranked, self.metrics, self.ks), len(shown) / len(self.data.items))
 
-    def _judge(self, scorer: Scorer, rows: range, progress: Progress, task: str) -> tuple[list[int], set[int]]:
-        ranks, shown = list[int](), set[int]()
+    def _judge(self, scorer: Scorer, rows: range, progress: Progress, task: str) -> tuple[np.ndarray, np.ndarray]:
+        "Each target's rank, and each example's best items."
+        ranks, top = np.empty(len(rows), int), np.full((len(rows), self.depth), -1, np.int32)
         for part in slices(rows, len(self.data.items)):
-            progress(task, len(ranks), len(rows))
+            own = slice(part.start - rows.start, part.stop - rows.start)
+            progress(task, own.start, len(rows))
             scores = self.masked(scorer, part)
             targets = torch.as_tensor(self.data.item[self.examples[part]], device=scores.device)
-            ranks += target_ranks(scores, targets).tolist()
-            shown.update(item for items, _ in top_items(scores, 10) for item in items.tolist())
-        return ranks, shown
+            ranks[own] = target_ranks(scores, targets).cpu().numpy()
+            best, items = top_k(scores, self.depth)
+            top[own, : items.shape[1]] = items.where(best > -torch.inf, -1).cpu().numpy()
+        return ranks, top

@@ -4,11 +4,12 @@
 
 # %% auto #0
 __all__ = ['WIDTH', 'LENGTH', 'DROPOUT', 'EPOCHS', 'PATIENCE', 'MAX_ITEMS', 'SASRec', 'too_large', 'epochs_of', 'train_sasrec',
-           'retrain_sasrec']
+           'SASRecBaseline']
 
-# %% ../../../nbs/rec/evaluation/04_sasrec.ipynb #6aeb2342
+# %% ../../../nbs/rec/evaluation/04_sasrec.ipynb #70894154
 import copy
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
@@ -21,11 +22,14 @@ from ...core.batching import pad, split_padded
 from ...core.runs import Progress, no_progress
 from ..datasets.events import Interactions
 from .evaluator import Evaluator, Scorer
+from ..ranking.counts import Signal
+from ..ranking.log import Histories, Log
+from ..ranking.scores import Scores
 
 WIDTH, LENGTH, DROPOUT = 128, 50, 0.5
 EPOCHS, PATIENCE, MAX_ITEMS = 200, 10, 500_000
 
-# %% ../../../nbs/rec/evaluation/04_sasrec.ipynb #20c3df39
+# %% ../../../nbs/rec/evaluation/04_sasrec.ipynb #daeb2991
 class SASRec(nn.Module):
     def __init__(self, items: int) -> None:
         super().__init__()
@@ -43,16 +47,15 @@ class SASRec(nn.Module):
         causal = nn.Transformer.generate_square_subsequent_mask(items.shape[1], items.device)
         return self.layers(inputs, causal, is_causal=True)[real.bool()], events
 
+    @torch.no_grad()
+    def scores(self, data: Interactions, examples: np.ndarray) -> Tensor:
+        states, _ = self.eval()(data, examples)
+        return states[(examples - data.starts(examples, LENGTH)).cumsum() - 1] @ self.items.T
+
     def scorer(self, evaluator: Evaluator) -> Scorer:
-        @torch.no_grad()
-        def score(part: slice) -> Tensor:
-            examples = evaluator.examples[part]
-            states, _ = self.eval()(evaluator.data, examples)
-            return states[(examples - evaluator.data.starts(examples, LENGTH)).cumsum() - 1] @ self.items.T
+        return lambda part: self.scores(evaluator.data, evaluator.examples[part])
 
-        return score
-
-# %% ../../../nbs/rec/evaluation/04_sasrec.ipynb #4aaa87ac
+# %% ../../../nbs/rec/evaluation/04_sasrec.ipynb #e6126488
 def too_large(data: Interactions, max_work: float) -> str:
     "Why SASRec is skipped, if it is."
     if len(data.items) > MAX_ITEMS:
@@ -95,7 +98,23 @@ def train_sasrec(valid: Evaluator, seed: int, progress: Progress = no_progress) 
     return best, best_epochs
 
 
-def retrain_sasrec(data: Interactions, epochs: int, seed: int, progress: Progress = no_progress) -> SASRec:
-    "A new model, trained for so many epochs on the validation examples too."
-    examples = np.concatenate([data.splits["train"], data.splits["valid"]])
-    return next(islice(epochs_of(data, examples, seed, progress), epochs - 1, None))
+@dataclass
+class SASRecBaseline(Signal):
+    "The first fit stops early on `valid`. The second trains a new model for as long, on the validation examples too."
+
+    valid: Evaluator
+    seed: int
+    progress: Progress = no_progress
+    epochs: int = 0
+
+    def fit(self, log: Log) -> None:
+        data = self.valid.data
+        if not self.epochs:
+            self.model, self.epochs = train_sasrec(self.valid, self.seed, self.progress)
+        else:
+            examples = np.concatenate([data.splits["train"], data.splits["valid"]])
+            self.model = next(islice(epochs_of(data, examples, self.seed, self.progress), self.epochs - 1, None))
+
+    def score(self, histories: Histories) -> Scores:
+        assert histories.examples is not None
+        return Scores(dense=self.model.scores(self.valid.data, histories.examples))

@@ -6,7 +6,7 @@
 __all__ = ['FOLDS', 'FIRST_LOOK', 'FEWEST_FOR_TREES', 'Questions', 'Lessons', 'lessons_of', 'equal_weights', 'logit_weights',
            'fit_trees', 'fit_ranker', 'cross_validated']
 
-# %% ../../../nbs/rec/ranking/09_fitting.ipynb #6ad91e74
+# %% ../../../nbs/rec/ranking/09_fitting.ipynb #5d698966
 from dataclasses import astuple, dataclass, replace
 from typing import Any, Self
 
@@ -23,13 +23,13 @@ from ..evaluation.evaluator import Scorer
 from .counts import Signal
 from .log import Histories, Log
 from .ranker import CANDIDATES, Candidates, Ranker, Seen
-from .scores import slices, top_k, weighted_sum
+from .scores import slices, top_k
 
 FOLDS = 3
 FIRST_LOOK = 4000  # examples from which the first stage's weights are first found
 FEWEST_FOR_TREES = 300  # examples whose target is a candidate
 
-# %% ../../../nbs/rec/ranking/09_fitting.ipynb #aab5c100
+# %% ../../../nbs/rec/ranking/09_fitting.ipynb #f7236465
 @dataclass
 class Questions:
     "Examples, with their histories as signals see them."
@@ -54,6 +54,9 @@ class Questions:
     @property
     def seen(self) -> Seen:
         return self.data.seen(self.examples, self.window)
+
+    def scorer_of(self, signal: Signal) -> Scorer:
+        return lambda part: signal.score(self.histories[part]).matrix((len(self.examples[part]), len(self.data.items)))
 
     def scorer(self, ranker: Ranker) -> Scorer:
         return lambda part: ranker.scores(self.histories[part], self[part].seen)
@@ -86,13 +89,16 @@ def lessons_of(rankers: list[Ranker], questions: Questions, progress: Progress) 
     *columns, fair, is_target, folds = map(np.concatenate, zip(*parts, strict=True))
     return Lessons(Candidates(*columns), fair, is_target, folds)
 
-# %% ../../../nbs/rec/ranking/09_fitting.ipynb #e2d0a59d
+# %% ../../../nbs/rec/ranking/09_fitting.ipynb #fc4d81e4
 def equal_weights(signals: dict[str, Signal], histories: Histories, items: int) -> dict[str, float]:
     "Each signal over how far its scores fall among its own best items."
     weights = {}
     for name, signal in signals.items():
-        best, _ = top_k(weighted_sum([(signal.score(histories), 1)], (len(histories), items)), CANDIDATES)
+        scores = signal.score(histories).matrix((len(histories), items))
+        best, _ = top_k(scores, CANDIDATES)
         fall = (best[:, 0] - best[:, -1]).mean().item()
+        if fall <= 1e-6:  # its best all tie, as those of a yes-or-no signal may
+            fall = (best[:, 0] - scores.amin(1)).mean().item()
         weights[name] = 1 / fall if fall > 1e-6 else 0.0
     return weights
 

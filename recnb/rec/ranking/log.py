@@ -28,7 +28,7 @@ LENGTH = 50  # no signal looks further back than this
 NOTHING = -1  # pads a history
 TRAINING, VALIDATION, EVERYTHING = range(3)  # how much is known
 
-# %% ../../../nbs/rec/ranking/03_log.ipynb #ab193720
+# %% ../../../nbs/rec/ranking/03_log.ipynb #7c18025f
 @dataclass
 class Log:
     "Events on a catalog, user by user and oldest first."
@@ -74,6 +74,10 @@ class Log:
         types = {"user": np.uint64, "item": int, "time": float, "liked": bool, "period": int}
         events = pd.read_parquet(path) if path.exists() else pd.DataFrame(columns=list(types)).astype(types)
         return cls(catalog, events, fewest, saved["counts"], square_matrix(saved))
+
+    @property
+    def items(self) -> pd.DataFrame:
+        return self.catalog.items
 
     @cached_property
     def item(self) -> np.ndarray:
@@ -131,7 +135,7 @@ class Log:
         ages = np.arange(1, length + 1)
         return np.where(ages <= self.place[events, None], events[:, None] - ages, NOTHING)
 
-# %% ../../../nbs/rec/ranking/03_log.ipynb #0c4ae53b
+# %% ../../../nbs/rec/ranking/03_log.ipynb #89f71196
 @dataclass
 class Histories:
     "A row for each history."
@@ -140,13 +144,14 @@ class Histories:
     lengths: np.ndarray  # of the whole histories
     strangers: list[str] = field(default_factory=list)  # the titles that are not in the catalog
     states: Tensor | None = None  # the language model's embedding of each
+    examples: np.ndarray | None = None  # their numbers, if they are a data set's
 
     @classmethod
     def before(cls, data: Interactions, examples: np.ndarray) -> Self:
         events = examples[:, None] - 1 - np.arange(LENGTH)
         first = data.first[examples]
         recent = np.where(events >= first[:, None], data.item[events.clip(0)], NOTHING)
-        return cls(recent.astype(np.int32), examples - first)
+        return cls(recent.astype(np.int32), examples - first, examples=examples)
 
     @classmethod
     def of(cls, histories: Sequence[Sequence[Event]], catalog_size: int) -> Self:
@@ -164,7 +169,19 @@ class Histories:
 
     def __getitem__(self, rows: slice | np.ndarray) -> Self:
         states = None if self.states is None else self.states[rows]
-        return replace(self, recent=self.recent[rows], lengths=self.lengths[rows], states=states)
+        examples = None if self.examples is None else self.examples[rows]
+        return replace(self, recent=self.recent[rows], lengths=self.lengths[rows], states=states, examples=examples)
+
+    @property
+    def last(self) -> np.ndarray:
+        "Each history's newest item."
+        return self.recent[:, 0]
+
+    def of_known_items(self, catalog_size: int) -> Self:
+        "Without the titles that are in no catalog, and without the language model's embeddings."
+        recent = np.where(self.recent < catalog_size, self.recent, NOTHING)
+        order = np.argsort(recent == NOTHING, axis=1, kind="stable")
+        return replace(self, recent=np.take_along_axis(recent, order, 1), strangers=[], states=None)
 
     def weights(self, columns: int, decay: float = DECAY, reach: int = REACH) -> csr_array:
         "Each history's weight on each of the first `columns` items."

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CANDIDATES', 'RANKER_FILES', 'Seen', 'Candidates', 'Ranker', 'save_ranker', 'load_ranker']
 
-# %% ../../../nbs/rec/ranking/08_ranker.ipynb #bccc90b2
+# %% ../../../nbs/rec/ranking/08_ranker.ipynb #0a997ef4
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -36,6 +36,7 @@ RANKER_FILES = [
     "trees.*",
     "recommender.*",
     "valid_ranks.*",
+    "plugins",
 ]
 Seen = tuple[np.ndarray, np.ndarray]  # the rows and columns to mask
 

@@ -14,15 +14,16 @@ import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
-# %% ../../../nbs/rec/ranking/01_scores.ipynb #9901a0bf
+# %% ../../../nbs/rec/ranking/01_scores.ipynb #b8723a60
 @dataclass
 class Scores:
-    "A matrix of histories by items, as `users @ items.T + sparse + prior`. Any part may be missing."
+    "A matrix of histories by items, as `users @ items.T + sparse + prior + dense`. Any part may be missing."
 
     users: Tensor | None = None
     items: Tensor | None = None
     sparse: csr_array | None = None
     prior: np.ndarray | None = None
+    dense: Tensor | None = None
 
     def at(self, candidates: np.ndarray) -> np.ndarray:
         "The scores of each history's own `candidates`."
@@ -34,6 +35,8 @@ class Scores:
             values += _gather(self.sparse, candidates)
         if self.prior is not None:
             values += self.prior[candidates]
+        if self.dense is not None:
+            values += np.take_along_axis(self.dense.numpy(), candidates, 1)
         return values
 
     def typical(self, histories: int) -> np.ndarray:
@@ -41,7 +44,13 @@ class Scores:
         means = np.full((histories, 1), 0.0 if self.prior is None else self.prior.mean())
         if self.users is not None and self.items is not None:
             means += (self.users @ self.items.mean(0)).numpy()[:, None]
+        if self.dense is not None:
+            means += self.dense.mean(1, keepdim=True).numpy()
         return means
+
+    def matrix(self, shape: tuple[int, int]) -> Tensor:
+        is_whole = self.users is None and self.sparse is None and self.prior is None
+        return self.dense if is_whole and self.dense is not None else weighted_sum([(self, 1.0)], shape)
 
 
 def _gather(matrix: csr_array, columns: np.ndarray) -> np.ndarray:
@@ -51,7 +60,7 @@ def _gather(matrix: csr_array, columns: np.ndarray) -> np.ndarray:
     found = matrix.multiply(wanted)
     return found[np.repeat(np.arange(rows), width), columns.ravel()].reshape(columns.shape)
 
-# %% ../../../nbs/rec/ranking/01_scores.ipynb #d6061887
+# %% ../../../nbs/rec/ranking/01_scores.ipynb #948daa02
 def weighted_sum(terms: Iterable[tuple[Scores, float]], shape: tuple[int, int]) -> Tensor:
     "The whole matrix of a sum of scores, each with its weight. Those with the same `items` share one product."
     terms = [(term, weight) for term, weight in terms if weight]
@@ -61,6 +70,8 @@ def weighted_sum(terms: Iterable[tuple[Scores, float]], shape: tuple[int, int]) 
     for term, weight in terms:
         if term.users is not None and term.items is not None:
             users_of[term.items] = weight * term.users + users_of.get(term.items, 0)
+        if term.dense is not None:
+            total.add_(term.dense, alpha=weight)
         if term.sparse is not None:
             entries = term.sparse.tocoo()
             np.add.at(total.numpy().ravel(), entries.row * shape[1] + entries.col, np.float32(weight) * entries.data)

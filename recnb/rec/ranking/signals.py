@@ -5,23 +5,25 @@
 # %% auto #0
 __all__ = ['MODEL', 'new_signals', 'usable', 'fitted']
 
-# %% ../../../nbs/rec/ranking/07_signals.ipynb #07008c74
+# %% ../../../nbs/rec/ranking/07_signals.ipynb #e95a166b
 import numpy as np
 
+from ...core.errors import InputError
 from ...core.runs import Progress, no_progress
 from ..config import RecConfig
 from . import counts, text
 from .counts import ItemToItem, Popularity, Signal
 from .log import LENGTH, Log
+from .plugged import Plugged
 from .sequence import Sequence
 from .text import Meaning, Words
 
 MODEL = "model"  # the name of the language model's signal
 
-# %% ../../../nbs/rec/ranking/07_signals.ipynb #c623fcfd
+# %% ../../../nbs/rec/ranking/07_signals.ipynb #5be6015b
 def new_signals(config: RecConfig, progress: Progress = no_progress) -> dict[str, Signal]:
     "One of each but the language model's, not yet fitted."
-    return {
+    ours = {
         "popularity": Popularity(),
         "popular lately": Popularity(0.3),
         "trending": Popularity(0.07),
@@ -40,6 +42,10 @@ def new_signals(config: RecConfig, progress: Progress = no_progress) -> dict[str
         "title meaning": Meaning(),
         "sequence model": Sequence(config.sequence_epochs, config.seed, config.dtype, progress),
     }
+    for plugin in config.signals:
+        if plugin.name in (*ours, MODEL):
+            raise InputError(f"{plugin} has the name of one of ours. Give it another.")
+    return ours | {plugin.name: Plugged(plugin) for plugin in config.signals}
 
 
 def usable(log: Log, config: RecConfig) -> list[str]:
@@ -55,7 +61,7 @@ def usable(log: Log, config: RecConfig) -> list[str]:
         names += ["details"]
     if config.sequence_epochs:
         names += ["sequence model"]
-    return names
+    return names + [plugin.name for plugin in config.signals]
 
 
 def fitted(names: list[str], log: Log, config: RecConfig, progress: Progress = no_progress) -> dict[str, Signal]:
