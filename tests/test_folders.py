@@ -9,10 +9,10 @@ import torch
 from safetensors.torch import load_file
 from test_resume import StopAfter, last_weights
 
-from recnb.core.arguments import HONOURED
-from recnb.core.checkpoints import Checkpoints
 from recnb.core.errors import InputError, Interrupted
 from recnb.core.runs import Run, execute
+from recnb.engine.arguments import HONOURED
+from recnb.engine.checkpoints import Checkpoints
 from recnb.instruct.assistant import Assistant, export
 from recnb.instruct.config import InstructConfig
 from recnb.instruct.job import train

@@ -44,12 +44,12 @@ def configured(job, folder, processes, **settings):
     return kind(**common | own | settings)
 
 
-def assert_alike(one, other):
+def assert_alike(one, other, tolerance=2e-6):
     weights = []
     for run in (one, other):
         [file] = (run.checkpoints / f"checkpoint-{run.status['step']}").glob("*model.safetensors")
         weights.append(load_file(file))
-    torch.testing.assert_close(*weights, atol=2e-6, rtol=1e-4)
+    torch.testing.assert_close(*weights, atol=tolerance, rtol=1e-4)
     for ours, theirs in zip(one.lines, other.lines, strict=True):
         apart = {"seconds": 0, "stage": 0}
         assert ours | apart == pytest.approx(theirs | apart, rel=1e-3, abs=1e-5)
@@ -107,3 +107,18 @@ def test_deepspeed_zero_2_equals_one_process_and_resumes(tmp_path, job):
     for steps in (1, 2):
         sharded = configured(job, tmp_path, 2, max_steps=steps, trainer_args={"max_grad_norm": 0, "deepspeed": zero})
         assert_alike(JOBS[job][0](configured(job, tmp_path, 1, max_steps=steps)), launch(sharded))
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_two_sharded_processes_equal_one_and_resume(tmp_path, job, t5_folder):
+    """With Adam, whose state must come back, and passes of unequal number."""
+    settings = {"token_budget": 300, "optim": "adamw_torch_fused", "learning_rate": 1e-3}
+    settings |= {"init_from": t5_folder} if job == "locost" else {}
+    adam = {"adam_epsilon": 1e-3}  # or rounding in a gradient of next to nothing would be a whole step
+    for steps in (1, 2) if job == "instruct" else (2,):  # the engine does the resuming, for every job
+        sharded = configured(job, tmp_path, 2, max_steps=steps, trainer_args=adam | {"fsdp": True}, **settings)
+        one = JOBS[job][0](configured(job, tmp_path, 1, max_steps=steps, trainer_args=adam, **settings))
+        assert_alike(one, run := launch(sharded), tolerance=2e-5)
+    whole = torch.load(max(one.checkpoints.glob("*/optimizer.pt")))["state"]
+    part = load_file(max(run.checkpoints.glob("*/optimizer-1.safetensors")))
+    assert 2 * sum(map(torch.numel, part.values())) <= 1.1 * sum(2 * own["exp_avg"].numel() for own in whole.values())

@@ -15,8 +15,8 @@ import pytest
 
 from recnb.core.jobs import JOBS
 
-LAYERS = {"core": set(), "lm": {"core"}, "text": {"core"}, "tables": {"core"}}
-LAYERS |= dict.fromkeys(["rec", "instruct", "locost"], {"core", "lm", "text", "tables"})
+LAYERS = {"core": set(), "engine": {"core"}, "lm": {"core"}, "text": {"core"}, "tables": {"core"}}
+LAYERS |= dict.fromkeys(["rec", "instruct", "locost"], {"core", "engine", "lm", "text", "tables"})
 LAYERS["lab"] = {"core", "tables"}  # it knows the three systems by name alone
 
 

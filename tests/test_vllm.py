@@ -28,8 +28,11 @@ class StandIn:
         self.model, self.awake, self.cached, self.adapters, self.seeds = load_base(model, dtype), True, None, {}, []
         self.version = 0
 
-    def sleep(self):
+    def sleep(self, level):
+        assert level == 2  # the other copies every weight to the host
         self.awake = False
+        for weight in self.model.parameters():
+            weight.data.zero_()
 
     def wake_up(self):
         self.awake = True

@@ -16,10 +16,11 @@ from .runs import read_json, write_json
 
 RECORD = "base_model.json"
 
-# %% ../../nbs/core/base_models.ipynb #909e7ec8
+# %% ../../nbs/core/base_models.ipynb #45d76d23
 def mark_base(model: Any) -> Any:
     "Give a model that has just been loaded its `checksum`."
-    parts = (part for weight in model.parameters() for part in weight.detach().flatten().split(2**20))
+    exact = (weight for weight in model.parameters() if weight.is_floating_point())  # devices quantize differently
+    parts = (part for weight in exact for part in weight.detach().flatten().split(2**20))
     model.checksum = sum(part.bfloat16().view(torch.int16).sum().item() for part in parts)
     return model
 

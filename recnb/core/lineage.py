@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['INCIDENTAL', 'STARTS', 'parents_of', 'defining', 'identity']
 
-# %% ../../nbs/core/lineage.ipynb #1f478235
+# %% ../../nbs/core/lineage.ipynb #32e69d10
 import hashlib
 import json
 from contextlib import suppress
@@ -29,6 +29,7 @@ INCIDENTAL = {
     "token_budget",
     "gradient_checkpointing",
     "eval_batch_size",
+    "compile",
 }
 STARTS = ("init_from", "model", "tokenizer")  # the settings that may name another run
 

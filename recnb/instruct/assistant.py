@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Assistant', 'export']
 
-# %% ../../nbs/instruct/assistant.ipynb #6ba4f72f
+# %% ../../nbs/instruct/assistant.ipynb #cd8c6466
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass
@@ -19,10 +19,10 @@ from .config import InstructConfig
 from .evaluate import answers
 from .templates import Tools
 from .turns import Message, message_of, objects
-from ..lm.loading import max_positions
+from ..lm.loading import max_positions, merged
 from ..lm.model import LanguageModel
 
-# %% ../../nbs/instruct/assistant.ipynb #ca829668
+# %% ../../nbs/instruct/assistant.ipynb #e301ac2c
 def _messages(prompt: Any) -> list[Message]:
     try:
         turns = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else objects(prompt, "a prompt")
@@ -45,7 +45,7 @@ class Assistant:
 
     @classmethod
     def of(cls, run: Run, config: InstructConfig) -> Self:
-        lm = LanguageModel.saved(run.trained_model(), config.model, config.dtype)
+        lm = LanguageModel.saved(run.trained_model(), config.model, config.dtype, config.load_in_4bit)
         return cls(lm, Formatter(lm.tokenizer, config, max_positions(lm.config), run.began), config)
 
     def ask(
@@ -76,6 +76,7 @@ def export(folder: str | Path | Run, destination: str | Path, model: str | Path 
     assistant = Assistant.from_run(folder, "float32", model)
     lm, formatter = assistant.lm, assistant.formatter
     lm.use_attention(lm.stock)
+    lm.model = merged(lm.model)
     lm.tokenizer.chat_template = formatter.format.for_export()
     lm.model.generation_config.update(
         eos_token_id=sorted(formatter.format.stop_ids),

@@ -5,20 +5,20 @@
 # %% auto #0
 __all__ = ['CHATML', 'PRESETS', 'InstructConfig']
 
-# %% ../../nbs/instruct/config.ipynb #6da660aa
+# %% ../../nbs/instruct/config.ipynb #8a04e7d0
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import field_validator, model_validator
 
-from ..core.config import JobConfig, KeptRows, Location, Mapping, setting
+from ..core.config import JobConfig, KeptRows, Location, Mapping, Switch, setting
 
 CHATML = (
     "{% for turn in messages %}{{ '<|im_start|>' + turn.role + '\\n' + turn.content + '<|im_end|>\\n' }}{% endfor %}"
     "{% if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}"
 )
 
-# %% ../../nbs/instruct/config.ipynb #bcd3a989
+# %% ../../nbs/instruct/config.ipynb #0d67a70f
 _OURS = {"learning_rate": 1e-4, "warmup_steps": 0.1, "lr_scheduler_type": "linear", "weight_decay": 0.01}
 _OURS |= {"train_batch_size": 16, "eval_freq": 1, "eval_batch_size": 64}
 PRESETS: dict[str, dict[str, Any]] = {
@@ -43,12 +43,15 @@ class InstructConfig(JobConfig):
 
     job, presets = "train_instruct", PRESETS
     data_fields = ("train_dataset", "eval_dataset", "perplexity_dataset")
+    safe_to_change = JobConfig.safe_to_change | {"compile"}
     evaluation_fields = JobConfig.evaluation_fields | {
         *("eval_dataset", "perplexity_dataset", "columns", "keep_rows", "model"),
         *("max_len", "max_new_tokens", "num_beams", "stem"),
     }
     lacked_in_format_1 = {
         "callbacks": [],
+        "load_in_4bit": False,
+        "compile": "auto",
         "columns": {},
         "keep_rows": "all",
         "chat_template": "",
@@ -66,6 +69,10 @@ class InstructConfig(JobConfig):
     keep_rows: KeptRows = setting({}, 'The records that count, as in {"label": true}, or `all`.')
     model: Location = setting("distilbert/distilgpt2", "Any causal LM, as a hub id or a folder.")
     use_lora: bool = setting(False, "Train LoRA adapters, or else all weights.")
+    load_in_4bit: bool = setting(False, "Hold the frozen weights in four bits (QLoRA). It needs bitsandbytes.")
+    compile: Switch = setting(
+        "auto", "Compile the training pass. `auto` does on a GPU, for a run of 200 steps or more."
+    )
     lora_args: Mapping = setting({}, "`LoraConfig` arguments, laid over rank 16 and alpha 32.")
     template: Literal["auto", "plain", "chat"] = setting(
         "auto", "`auto` is the tokenizer's chat template if it has one."
@@ -94,6 +101,8 @@ class InstructConfig(JobConfig):
 
     @model_validator(mode="after")
     def _fit_together(self) -> Self:
+        if self.load_in_4bit and (not self.use_lora or any(map(self.trainer_args.get, ("fsdp", "deepspeed")))):
+            raise ValueError("load_in_4bit needs use_lora, and goes without fsdp and deepspeed.")
         if self.template == "plain" and self.chat_template:
             raise ValueError("With chat_template, set template to chat: it is plain, perhaps by the preset.")
         if odd := [name for name in self.chat_template_kwargs if not name.isidentifier()]:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['read_examples', 'load_instructions', 'Instructions', 'prepare', 'preview']
 
-# %% ../../nbs/instruct/data.ipynb #1c03343e
+# %% ../../nbs/instruct/data.ipynb #281633f6
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from ..core.errors import InputError
-from ..core.schedule import fixed_sample
+from ..engine.schedule import fixed_sample
 from .config import InstructConfig
 from .records import COLUMNS, Example, examples_of
 from .tasks import synthetic_tasks

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['answer_losses', 'answer_loss', 'windows', 'perplexity', 'answers', 'score']
 
-# %% ../../nbs/instruct/evaluate.ipynb #c6d9aa2b
+# %% ../../nbs/instruct/evaluate.ipynb #1be46f1a
 import json
 import math
 from collections.abc import Iterator, Sequence
@@ -18,8 +18,8 @@ from torch import Tensor
 
 from ..core import processes
 from ..core.batching import split_padded
-from ..core.losses import chunked_cross_entropy
 from ..core.runs import Progress, no_progress
+from ..engine.losses import chunked_cross_entropy
 from .collators import Conversation, Formatter, Labelled
 from .config import InstructConfig
 from .data import Instructions

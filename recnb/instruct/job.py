@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['train', 'evaluate']
 
-# %% ../../nbs/instruct/job.ipynb #9cd6e419
+# %% ../../nbs/instruct/job.ipynb #4cbdd312
 import gc
 import json
 import threading
@@ -14,9 +14,9 @@ from itertools import chain
 from typing import Any
 
 from ..core import processes
-from ..core.arguments import check_arguments
 from ..core.runs import Run, execute, read_json
 from ..core.scores import digest, save_scores
+from ..engine.arguments import check_arguments
 from .assistant import Assistant
 from .collators import Formatter, Labelled
 from .config import InstructConfig
@@ -27,7 +27,7 @@ from ..lm.loading import load_base, lora_config, make_trainable
 from ..lm.model import LanguageModel
 from ..lm.vocabulary import expects, grow
 
-# %% ../../nbs/instruct/job.ipynb #3ad20cbd
+# %% ../../nbs/instruct/job.ipynb #b5245718
 def _counts(examples: int, rows: list[Labelled]) -> dict[str, int]:
     return {
         "examples": examples,
@@ -47,7 +47,8 @@ def _unshown_tools(data: Instructions, formatter: Formatter) -> Counter[str]:
 def _load(config: InstructConfig, formatter: Formatter) -> LanguageModel:
     "The model to train, with rows that can be trained for the tokens that it does not know."
     adapter, tokenizer = lora_config(config.lora_args) if config.use_lora else None, formatter.tokenizer
-    model, rows = load_base(config.model, config.dtype if adapter else "float32"), set[int]()
+    model = load_base(config.model, config.dtype if adapter else "float32", four_bit=config.load_in_4bit)
+    rows = set[int]()
     if config.train_new_tokens:
         rows.update(grow(model, tokenizer))
         if adapter and not formatter.format.is_plain:

@@ -5,21 +5,22 @@
 # %% auto #0
 __all__ = ['instruct_schedule', 'InstructTrainer']
 
-# %% ../../nbs/instruct/trainer.ipynb #25bace8c
+# %% ../../nbs/instruct/trainer.ipynb #3d44d15d
 from collections.abc import Iterator
 from dataclasses import replace
 
 from torch import Tensor
 
 from ..core.runs import Run
-from ..core.schedule import Schedule, main_stage
-from ..core.training import JobTrainer
+from ..engine.schedule import Schedule, main_stage
+from ..engine.training import JobTrainer
 from .collators import Labelled
 from .config import InstructConfig
 from .evaluate import answer_loss, answer_losses
+from ..lm.compiling import speed_up_training
 from ..lm.model import LanguageModel
 
-# %% ../../nbs/instruct/trainer.ipynb #6d974b7b
+# %% ../../nbs/instruct/trainer.ipynb #28af863f
 def instruct_schedule(config: InstructConfig, examples: int) -> Schedule:
     "With no training examples there are no steps."
     stage = main_stage("tuning", config, examples)
@@ -46,9 +47,13 @@ class InstructTrainer(JobTrainer):
             lambda step: [row for index in step.examples for row in train[index]],
         )
         self.lm, self.valid = lm, valid
+        speed_up_training(lm, config.compile, len(schedule))
 
     def losses(self, batch: list[Labelled]) -> Iterator[Tensor]:
         return answer_losses(self.lm, batch, self.token_budget)
+
+    def empty_pass(self) -> Tensor:
+        return self.lm.states([[0]])
 
     def validate(self) -> dict[str, float]:
         return {"loss": answer_loss(self.lm, self.valid, self.token_budget, self.run.progress)}

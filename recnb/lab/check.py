@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['ANSWERS', 'EXTRAS', 'try_job', 'check']
 
-# %% ../../nbs/lab/check.ipynb #b8d8fcc4
+# %% ../../nbs/lab/check.ipynb #4455cfe0
 import importlib.util
 import tempfile
 import time
@@ -25,9 +25,9 @@ ANSWERS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "train_instruct": ("recnb.instruct.assistant:Assistant", lambda one: one.ask("Hello")),
     "train_locost": ("recnb.locost.summarize:Summarizer", lambda one: one.summarize("One thing. Another.")),
 }
-EXTRAS = {"bitsandbytes": "8-bit optimizers", "vllm": "sampling on vLLM"}
+EXTRAS = {"bitsandbytes": "4-bit weights and 8-bit optimizers", "vllm": "sampling on vLLM"}
 
-# %% ../../nbs/lab/check.ipynb #b098ac05
+# %% ../../nbs/lab/check.ipynb #8729d920
 def try_job(job: str, folder: Path, **settings: Any) -> str:
     "Train, lengthen the run so that it resumes, and ask it something."
     began = time.perf_counter()
@@ -46,6 +46,11 @@ def _trials(folder: Path, dtype: str) -> dict[str, Callable[[], str]]:
         model = lm.save_model(folder / kind, kind)
         trials[f"packed training, {kind}"] = partial(lm.training, model, dtype)
         trials[f"decoding, {kind}"] = partial(lm.decoding, model, dtype)
+    if hardware.device() == "cuda":  # where long runs compile by default
+        trials["compiled training with FlexAttention"] = partial(lm.training, folder / "gemma2", dtype, "true")
+    if importlib.util.find_spec("bitsandbytes"):
+        four_bit = {"model": folder / "qwen2", "use_lora": True, "load_in_4bit": True, "run_name": "qlora"}
+        trials["4-bit training"] = partial(try_job, "train_instruct", folder, dtype=dtype, **four_bit)
     own: dict[str, Any] = {
         "train": {"model": folder / "gemma2", "use_lora": True},
         "train_instruct": {"model": folder / "qwen2"},

@@ -76,7 +76,7 @@ def _start(lm: Any, model: str, folder: Path, max_tokens: int, memory: float) ->
         **options,
     )
 
-# %% ../../nbs/lm/engine.ipynb #ba6c0374
+# %% ../../nbs/lm/engine.ipynb #5e5cdabf
 class VllmSampler(Sampler):
     "Samples as `own` does. `model` names the base weights, and `memory` is the engine's share of the GPU."
 
@@ -84,24 +84,32 @@ class VllmSampler(Sampler):
         super().__init__(own.lm, own.ending, own.policy, own.group)
         self.scratch = tempfile.TemporaryDirectory()
         self.engine = _start(self.lm, model, Path(self.scratch.name), max_tokens, memory)
-        self.engine.sleep()
+        self.sleep_level = 0 if isinstance(self.lm.model, PeftModel) else 2  # 1 copies the weights, and 2 drops them
+        self._rest()
         self.version: int | None = None
         self.adapter: Any = None
         self.updates = 0
 
     def __call__(self, prompts: Sequence[Tokens], seeds: Seeds, version: int, budget: int) -> list[list[Rollout]]:
         torch.cuda.empty_cache()
-        self.engine.wake_up()
+        if self.sleep_level:
+            self.engine.wake_up()
+        elif version == self.version:  # a step is being taken again
+            self.sleep_level = 1
         try:
-            if version != self.version:
+            if version != self.version or self.sleep_level == 2:
                 self._update()
                 self.version = version
             groups = self._generate(prompts, seeds)
         finally:
-            self.engine.sleep()
+            self._rest()
         # At every step: under a slow warm-up, an engine that ignores the updates agrees for a long while.
         self._check(prompts[:4], [group[0] for group in groups[:4]])
         return groups
+
+    def _rest(self) -> None:
+        if self.sleep_level:
+            self.engine.sleep(level=self.sleep_level)
 
     def _update(self) -> None:
         self.updates += 1

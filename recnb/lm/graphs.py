@@ -47,7 +47,7 @@ class StaticDecoder(Decoder):
         states = torch.stack([self.first_states, *(self.feed(column).clone() for column in tokens.T)])
         return states[[len(tail) for tail in tails], torch.arange(len(tails))].float()
 
-# %% ../../nbs/lm/graphs.ipynb #6a80ccca
+# %% ../../nbs/lm/graphs.ipynb #7a0c71c7
 def _without_waiting(decoder: StaticDecoder, tokens: Tensor) -> None:
     "A step that raises where it would wait for the GPU. A failed recording is far harder to recover from."
     with warnings.catch_warnings(action="ignore"):
@@ -75,6 +75,8 @@ def _probe(lm: LanguageModel) -> str:
 def decodes_as_graph(lm: LanguageModel) -> bool:
     "Whether `StaticDecoder` is the way to decode with this model, on its device. Call it under `lm.inference()`."
     if lm.device.type != "cuda" or lm.plain_reason:
+        return False
+    if hasattr(lm.model, "unshard"):  # FSDP's hooks wait on streams of their own
         return False
     if lm.ungraphed_reason is None:
         lm.ungraphed_reason = _probe(lm)

@@ -4,18 +4,19 @@
 
 # %% auto #0
 __all__ = ['ALIASES', 'from_pretrained', 'load_weights', 'load_config', 'load_tokenizer', 'max_positions', 'stock_attention',
-           'load_base', 'lora_config', 'make_trainable', 'load_for_training', 'load_trained']
+           'load_base', 'lora_config', 'make_trainable', 'load_for_training', 'merged', 'load_trained']
 
-# %% ../../nbs/lm/loading.ipynb #6a648dea
+# %% ../../nbs/lm/loading.ipynb #cde76712
 import dataclasses
+import importlib.util
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
-from peft import LoraConfig, PeftModel, get_peft_model
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
+from peft import LoraConfig, PeftModel, get_peft_model, get_peft_model_state_dict, set_peft_model_state_dict
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig, GenerationConfig
 
 from ..core import hardware
 from ..core.base_models import check_base, mark_base
@@ -55,13 +56,29 @@ def max_positions(config: Any) -> int | None:
     "The longest input that a model takes, if it has a limit."
     return getattr(config.get_text_config(), "max_position_embeddings", None)
 
-# %% ../../nbs/lm/loading.ipynb #a72d98a8
+# %% ../../nbs/lm/loading.ipynb #a6e5377e
 def stock_attention(config: Any) -> str | None:
     return "eager" if getattr(config.get_text_config(), "attn_logit_softcapping", None) else None
 
 
-def load_base(name: str, dtype: str, dropout: bool = True) -> Any:
-    "The model `name` with weights in `dtype`, on the CPU."
+def _in_4_bits(name: str, dtype: str) -> dict[str, Any]:
+    "QLoRA's NF4 with double quantization. bitsandbytes quantizes on the device that it will compute on."
+    if not importlib.util.find_spec("bitsandbytes"):
+        raise InputError('load_in_4bit needs bitsandbytes. In a clone: pip install ".[bitsandbytes]"')
+    if name.startswith(RANDOM):
+        raise InputError("load_in_4bit needs a model in a folder or on the hub.")
+    quantization = BitsAndBytesConfig(
+        load_in_4bit=True,
+        bnb_4bit_quant_type="nf4",
+        bnb_4bit_use_double_quant=True,
+        bnb_4bit_compute_dtype=getattr(torch, dtype),
+    )
+    device = torch.cuda.current_device() if hardware.device() == "cuda" else "cpu"
+    return {"quantization_config": quantization, "device_map": {"": device}}
+
+
+def load_base(name: str, dtype: str, dropout: bool = True, four_bit: bool = False) -> Any:
+    "The model `name` with weights in `dtype`, on the CPU, or else in four bits on this machine's device."
     config = load_config(name)
     text = config.get_text_config()
     for field, value in text.to_dict().items():
@@ -70,14 +87,19 @@ def load_base(name: str, dtype: str, dropout: bool = True) -> Any:
         elif not dropout and isinstance(value, float) and "drop" in field:
             setattr(text, field, 0.0)
     options = {"dtype": getattr(torch, dtype), "attn_implementation": stock_attention(config)}
+    options |= _in_4_bits(name, dtype) if four_bit else {}
     if name.startswith(RANDOM):
         model = random_model(config, **options)
     else:
         model = mark_base(load_weights(AutoModelForCausalLM, name, config=config, **options))
+    for layer in model.modules() if four_bit else ():
+        # On such a CPU, a layer's first pass in evaluation repacks its weight for inference alone.
+        if hasattr(layer, "support_avx512bf16_for_cpu"):
+            layer.support_avx512bf16_for_cpu = False
     model.generation_config = GenerationConfig(eos_token_id=model.generation_config.eos_token_id)
     return model
 
-# %% ../../nbs/lm/loading.ipynb #8bbc313d
+# %% ../../nbs/lm/loading.ipynb #d58255f6
 def lora_config(lora_args: dict[str, Any]) -> LoraConfig:
     "LoRA on every attention and MLP projection, unless `lora_args` says otherwise."
     known = [field.name for field in dataclasses.fields(LoraConfig)]
@@ -101,14 +123,26 @@ def make_trainable(model: Any, adapter: LoraConfig | None, seed: int, rows: Sequ
     return model.to(hardware.device())
 
 
-def load_for_training(name: str, dtype: str, lora_args: dict[str, Any] | None, seed: int, dropout: bool = True) -> Any:
+def load_for_training(
+    name: str, dtype: str, lora_args: dict[str, Any] | None, seed: int, dropout: bool = True, four_bit: bool = False
+) -> Any:
     "A trainable model on this machine's device. With `lora_args` None, all its weights train."
     adapter = None if lora_args is None else lora_config(lora_args)
-    return make_trainable(load_base(name, dtype if adapter else "float32", dropout), adapter, seed)
+    return make_trainable(load_base(name, dtype if adapter else "float32", dropout, four_bit), adapter, seed)
 
 
-def load_trained(folder: Path, base: str, dtype: str, tokenizer: Any = None) -> Any:
-    "A saved model for inference. An adapter is merged only in float32: bfloat16 would round most of it away."
+def merged(model: Any) -> Any:
+    "A plain model. A 4-bit base is first expanded to the weights that its adapter was trained beside."
+    if not isinstance(model, PeftModel):
+        return model
+    adapter, weights = model.peft_config["default"], get_peft_model_state_dict(model, save_embedding_layers=False)
+    expanded = get_peft_model(model.unload().dequantize(), adapter)
+    set_peft_model_state_dict(expanded, weights)
+    return expanded.merge_and_unload()
+
+
+def load_trained(folder: Path, base: str, dtype: str, tokenizer: Any = None, four_bit: bool = False) -> Any:
+    "A saved model for inference. An adapter is merged only in float32: fewer bits would round most of it away."
     if not (folder / "adapter_config.json").exists():
         return load_base(str(folder), dtype).to(hardware.device()).eval().requires_grad_(False)
     if Path(base).is_absolute() and not Path(base).exists():
@@ -116,11 +150,11 @@ def load_trained(folder: Path, base: str, dtype: str, tokenizer: Any = None) -> 
             f"{folder} is an adapter for the model in {base}, which is no longer there. "
             "If it has moved, say where, as in from_run(folder, model=...)."
         )
-    model = load_base(base, dtype)
+    model = load_base(base, dtype, four_bit=four_bit)
     check_base(folder, model)
     if tokenizer is not None:
         grow(model, tokenizer)
     make_room_for(LoraConfig.from_pretrained(str(folder)), model, [])
     model = PeftModel.from_pretrained(model, str(folder), torch_device="cpu")
-    model = model.merge_and_unload() if dtype == "float32" else fuse(model)
+    model = model.merge_and_unload() if dtype == "float32" and not four_bit else fuse(model)
     return model.to(hardware.device()).eval().requires_grad_(False)

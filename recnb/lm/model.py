@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['LanguageModel', 'differs']
 
-# %% ../../nbs/lm/model.ipynb #a510b91e
+# %% ../../nbs/lm/model.ipynb #c080f514
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,10 +21,11 @@ from ..core.batching import pad, split_padded
 from ..core.errors import InputError
 from ..core.runs import Progress, no_progress
 from .attention import ATTENTION, PackedLayout
+from .flex import FlexLayout
 from .loading import load_tokenizer, load_trained, stock_attention
 from .packing import Pack, Tokens, pack, split_packed
 
-# %% ../../nbs/lm/model.ipynb #0a222a16
+# %% ../../nbs/lm/model.ipynb #7b02a66a
 class LanguageModel:
     "A causal LM computing in `dtype`. If it cannot be packed, `plain_reason` says why."
 
@@ -39,12 +40,14 @@ class LanguageModel:
         self.attention = ""  # not known, since another `LanguageModel` may have had the model before
         self.plain_reason = _probe(self) if packed else "packing was switched off"
         self.ungraphed_reason: str | None = None  # why it cannot decode as a CUDA graph, once that has been tried
+        self.flex = False  # whether passes with gradients use FlexAttention
+        self.uncompiled_reason = ""  # why they do not, or are not compiled, if that was tried
 
     @classmethod
-    def saved(cls, folder: Path, base: str, dtype: str) -> Self:
+    def saved(cls, folder: Path, base: str, dtype: str, four_bit: bool = False) -> Self:
         "The model in a run's `folder`, for inference. If it is an adapter, it goes on the model `base`."
         tokenizer = load_tokenizer(str(folder))
-        return cls(load_trained(folder, base, dtype, tokenizer), tokenizer, dtype)
+        return cls(load_trained(folder, base, dtype, tokenizer, four_bit), tokenizer, dtype)
 
     @property
     def device(self) -> torch.device:
@@ -53,7 +56,7 @@ class LanguageModel:
     @property
     def slow_reason(self) -> str:
         "Why a fast path has been passed over, if one has."
-        return self.plain_reason or self.ungraphed_reason or ""
+        return self.plain_reason or self.ungraphed_reason or self.uncompiled_reason
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16)
@@ -77,7 +80,7 @@ class LanguageModel:
             self.model(input_ids=torch.as_tensor(tokens, device=self.device), use_cache=False, **inputs)
         return captured[0]
 
-    def packed_body(self, packed: Pack, layout: PackedLayout) -> Tensor:
+    def packed_body(self, packed: Pack, layout: Any) -> Tensor:
         positions = torch.as_tensor(packed.positions[None], device=self.device)
         return self.body(packed.tokens[None], position_ids=positions, layout=layout)[0]
 
@@ -89,7 +92,8 @@ class LanguageModel:
             paths = [row * tokens.shape[1] + np.arange(len(sequence)) for row, sequence in enumerate(sequences)]
         else:
             packed = pack(sequences)
-            states, paths = self.packed_body(packed, PackedLayout(packed, self.device)), packed.paths
+            layout = FlexLayout if self.flex and torch.is_grad_enabled() else PackedLayout
+            states, paths = self.packed_body(packed, layout(packed, self.device)), packed.paths
         index = np.concatenate([path[at] for path, at in zip(paths, wanted or [[-1]] * len(paths), strict=True)])
         return states.index_select(0, torch.as_tensor(index, device=self.device))
 

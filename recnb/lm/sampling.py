@@ -131,14 +131,16 @@ def _decode_statically(
         for rollout, state in zip(rollouts, states, strict=True):
             rollout.state = state
 
-# %% ../../nbs/lm/sampling.ipynb #b51c6f03
+# %% ../../nbs/lm/sampling.ipynb #96c789d4
 def generate(lm: LanguageModel, prompts: Sequence[Tokens], settings: dict[str, Any], **hooks: Any) -> list[Tokens]:
     "The new tokens from the stock `generate`, with no settings but the given ones."
     lm.use_attention(lm.stock)
     filler = lm.tokenizer.eos_token_id
     tokens, mask = (tensor.to(lm.device) for tensor in pad(prompts, filler, left=True))
     config = GenerationConfig(do_sample=False, pad_token_id=filler, use_cache=True, **settings)
-    output = lm.model.generate(input_ids=tokens, attention_mask=mask, generation_config=config, **hooks)
+    output = lm.model.generate(
+        input_ids=tokens, attention_mask=mask, generation_config=config, synced_gpus=False, **hooks
+    )
     return output[:, tokens.shape[1] :].tolist()
 
 
@@ -164,7 +166,7 @@ def _decode_plainly(
         for rollout, state in zip(rollouts, lm.embed(texts, budget), strict=True):
             rollout.state = state
 
-# %% ../../nbs/lm/sampling.ipynb #a2f6a23e
+# %% ../../nbs/lm/sampling.ipynb #11a487d5
 def sample(
     lm: LanguageModel,
     prompts: Sequence[Tokens],
@@ -178,10 +180,18 @@ def sample(
     "`group` continuations of each prompt, prompt by prompt; greedy with no `policy`. `seeds` has one per prompt."
     seeds = seeds or [[index] for index in range(len(prompts))]
     draws = _Draws(policy or Policy(), ending, [[*seed, member] for seed in seeds for member in range(group)])
-    with lm.inference():
-        packed = _decode_statically if decodes_as_graph(lm) else _decode
-        (_decode_plainly if lm.plain_reason else packed)(lm, prompts, draws, budget, with_states)
-    return draws.rollouts
+    try:
+        with lm.inference():
+            packed = _decode_statically if decodes_as_graph(lm) else _decode
+            (_decode_plainly if lm.plain_reason else packed)(lm, prompts, draws, budget, with_states)
+        return draws.rollouts
+    except torch.OutOfMemoryError:
+        if len(prompts) == 1:
+            raise
+    rollouts = []
+    for half in (slice(len(prompts) // 2), slice(len(prompts) // 2, None)):
+        rollouts += sample(lm, prompts[half], ending, max(1, budget // 2), policy, group, seeds[half], with_states)
+    return rollouts
 
 
 def greedy(

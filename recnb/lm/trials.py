@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['save_model', 'training', 'decoding']
 
-# %% ../../nbs/lm/trials.ipynb #342dadbb
+# %% ../../nbs/lm/trials.ipynb #fd07901d
 from functools import partial
 from pathlib import Path
 
@@ -14,16 +14,17 @@ import torch
 from torch import Tensor
 
 from ..core.bench import timed
+from .compiling import speed_up_training
 from .loading import load_for_training
 from .model import LanguageModel, differs
 from .sampling import Ending, greedy
 from .tiny import byte_tokenizer, random_config, random_model
 
-# %% ../../nbs/lm/trials.ipynb #f06f5d13
+# %% ../../nbs/lm/trials.ipynb #79560807
 def save_model(folder: Path, kind: str) -> Path:
     "A small model in a folder, so that it is loaded as a real one is."
     config = random_config(f"random:{kind}")
-    config.initializer_range = 0.05
+    config.initializer_range, config.head_dim = 0.05, 16
     random_model(config).save_pretrained(folder)
     byte_tokenizer().save_pretrained(folder)
     return folder
@@ -42,10 +43,11 @@ def _verdict(lm: LanguageModel, results: list[Tensor], seconds: list[float]) -> 
         raise RuntimeError("the fast and plain results differ")
     return f"{seconds[1] / seconds[0]:.1f} times the plain path's speed"
 
-# %% ../../nbs/lm/trials.ipynb #8400d427
-def training(folder: Path, dtype: str) -> str:
+# %% ../../nbs/lm/trials.ipynb #0ef68ab8
+def training(folder: Path, dtype: str, compile: str = "false") -> str:
     "Gradients from groups of texts that begin alike."
     rng, models = np.random.default_rng(0), _both(folder, dtype)
+    speed_up_training(models[0], compile, steps=1)
     starts = [rng.integers(3, 259, length).tolist() for length in (200, 60, 130, 90)]
     texts = [start + rng.integers(3, 259, 30).tolist() for start in starts for _ in range(4)]
 

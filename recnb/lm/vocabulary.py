@@ -12,7 +12,7 @@ import torch
 from peft import LoraConfig
 from peft.tuners.tuners_utils import check_target_module_exists
 
-# %% ../../nbs/lm/vocabulary.ipynb #06faa90b
+# %% ../../nbs/lm/vocabulary.ipynb #dd605775
 @torch.no_grad()
 def grow(model: Any, tokenizer: Any) -> list[int]:
     "Give every token of `tokenizer` a row, and return the new ones."
@@ -30,7 +30,7 @@ def grow(model: Any, tokenizer: Any) -> list[int]:
 @torch.no_grad()
 def expects(model: Any, tokens: list[int]) -> bool:
     "Whether the last of `tokens` is among the twenty that the model finds likeliest there."
-    logits = model.eval()(torch.tensor([tokens[:-1]]), use_cache=False).logits[0, -1]
+    logits = model.eval()(torch.tensor([tokens[:-1]], device=model.device), use_cache=False).logits[0, -1]
     return bool((logits > logits[tokens[-1]]).sum() < 20)
 
 # %% ../../nbs/lm/vocabulary.ipynb #5e295fbc

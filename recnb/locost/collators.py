@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['encode', 'cut', 'token_pairs', 'valid_pairs', 'passes']
 
-# %% ../../nbs/locost/collators.ipynb #5ba834a2
+# %% ../../nbs/locost/collators.ipynb #a9db6ced
 import math
 import re
 from collections import Counter
@@ -19,7 +19,7 @@ from torch import Tensor
 
 from ..core.batching import pad, split_padded
 from ..core.errors import InputError
-from ..core.schedule import fixed_sample
+from ..engine.schedule import fixed_sample
 from ..lm.chat import Chat
 from .config import LocostConfig
 from .data import Corpus, Split

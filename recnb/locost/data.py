@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SUMMARY_COLUMNS', 'Split', 'Corpus', 'prepare']
 
-# %% ../../nbs/locost/data.ipynb #c98b9fce
+# %% ../../nbs/locost/data.ipynb #84025dfc
 from collections import Counter
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ..core.errors import InputError
-from ..core.schedule import fixed_sample
+from ..engine.schedule import fixed_sample
 from .config import LocostConfig
 from .logbooks import synthetic_logbooks
 from ..tables.sources import DOCUMENT_COLUMNS, Source, document_source, fingerprint, hold_out, running_text

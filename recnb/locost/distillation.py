@@ -62,13 +62,13 @@ def teacher_reading(teacher: Any, tokens: np.ndarray, window: int = WINDOW) -> R
         states = teacher(input_ids=ids.to(teacher.device), attention_mask=mask.to(teacher.device))[0]
     return Reading(inputs, outputs, joined(states))
 
-# %% ../../nbs/locost/distillation.ipynb #28bae6da
+# %% ../../nbs/locost/distillation.ipynb #df4b85d1
 @torch.no_grad()
 def _imitate(mixer: Mixer, attention: Any, normed: Tensor) -> None:
     "`normed` is a sample of the attention's input."
     width = min(attention.v.out_features, len(mixer.D))
     value_scale = attention.v(normed).std()
-    mixer.k_proj.weight /= normed.std()
+    mixer.k_proj.weight.div_(normed.std())
     mixer.k_proj.weight[:width] = attention.v.weight[:width] / value_scale
     mixer.output_linear.weight[:, :width] = attention.o.weight[:, :width] * value_scale
     mixer.D.zero_()

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['StateSpace', 'Mixer', 'EncoderLayer', 'Encoder', 'kernel_losses']
 
-# %% ../../nbs/locost/encoder.ipynb #3b81daaa
+# %% ../../nbs/locost/encoder.ipynb #eccac866
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,8 +18,8 @@ from transformers import initialization as init
 from transformers.modeling_outputs import BaseModelOutput
 from transformers.models.t5.modeling_t5 import T5LayerFF, T5LayerNorm
 
-from ..core.losses import carry
 from ..core.runs import Progress, no_progress
+from ..engine.losses import carry
 from .architecture import LOCOSTConfig
 from .convolution import convolve, convolve_into
 from .kernel import factored_kernel

@@ -5,16 +5,16 @@
 # %% auto #0
 __all__ = ['train', 'evaluate']
 
-# %% ../../nbs/locost/job.ipynb #934707f5
+# %% ../../nbs/locost/job.ipynb #03c25e32
 import gc
 import threading
 from collections.abc import Sequence
 from typing import Any
 
 from ..core import hardware
-from ..core.arguments import check_arguments
 from ..core.runs import Run, execute, read_json
-from ..core.training import scores_of
+from ..engine.arguments import check_arguments
+from ..engine.training import scores_of
 from .collators import token_pairs, valid_pairs
 from .config import LocostConfig
 from .data import Corpus, prepare

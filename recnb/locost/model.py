@@ -43,7 +43,7 @@ class _Reporter:
         self.progress("writing", tokens.shape[1] - 1, self.most)
         return scores
 
-# %% ../../nbs/locost/model.ipynb #54dfb3a7
+# %% ../../nbs/locost/model.ipynb #0bbc0f49
 class LOCOSTForConditionalGeneration(PreTrainedModel, GenerationMixin):
     "A state-space encoder and a T5 decoder. One embedding serves both, and the output too if it is tied."
 
@@ -149,6 +149,7 @@ class LOCOSTForConditionalGeneration(PreTrainedModel, GenerationMixin):
             memory = self.encode(tokens, tokens != self.config.pad_token_id if mask is None else mask, progress)
         stand_in = BaseModelOutput(last_hidden_state=memory.states[:, :1])
         options["attention_mask"] = torch.ones_like(memory.states[:, :1, 0], dtype=torch.long)
+        options.setdefault("synced_gpus", False)  # a sharded model is gathered first, and its processes do not wait
         if progress is not no_progress:
             options["logits_processor"] = [*options.get("logits_processor", []), _Reporter(progress, options)]
         return super().generate(None, *args, encoder_outputs=stand_in, memory=memory, **options)

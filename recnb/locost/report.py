@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['show_data', 'verdict', 'show_curves', 'show_results', 'show_lengths', 'examples']
 
-# %% ../../nbs/locost/report.ipynb #5203aad6
+# %% ../../nbs/locost/report.ipynb #84987d10
 from typing import Any
 
 from IPython.display import HTML, Markdown, display
 
 from ..core.report import curves, excerpt, facts, histograms, panels, show_figure, table
 from ..core.runs import Run, read_json
-from ..core.schedule import fixed_sample
+from ..engine.schedule import fixed_sample
 from .data import Corpus, Split
 from ..text.sentences import words
 

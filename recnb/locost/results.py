@@ -28,7 +28,7 @@ def lead(document: str, length: float) -> str:
     totals = np.cumsum([len(words(sentence)) for sentence in opening])
     return " ".join(opening[: np.abs(totals - length).argmin() + 1]) if opening else ""
 
-# %% ../../nbs/locost/results.ipynb #e52c7772
+# %% ../../nbs/locost/results.ipynb #39d598ef
 def valid_texts(corpus: Corpus, valid: list[Pair], tokenizer: Any) -> tuple[list[str], list[str]]:
     "The validation documents and targets as text: whole where they came as such, else decoded."
     if corpus.valid and corpus.valid.summaries:
@@ -48,7 +48,7 @@ def _typical_length(corpus: Corpus, references: list[str], tokenizer: Any) -> fl
 
 
 def _swapped(pairs: Sequence[Pair]) -> list[Pair]:
-    others = np.roll(np.arange(len(pairs)), len(pairs) // 2)
+    others = np.roll(np.arange(len(pairs)), len(pairs) // 2).tolist()
     return [pair | {"input_ids": pairs[row]["input_ids"]} for pair, row in zip(pairs, others, strict=True)]
 
 # %% ../../nbs/locost/results.ipynb #73a12105

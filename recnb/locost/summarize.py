@@ -43,7 +43,7 @@ def whole_sentences(text: str) -> str:
     end = max((stop.end() for stop in _FULL_STOP.finditer(text)), default=0)
     return text[:end] if 2 * end >= len(text) else text
 
-# %% ../../nbs/locost/summarize.ipynb #f37b3476
+# %% ../../nbs/locost/summarize.ipynb #6c799f03
 @dataclass
 class Summarizer:
     model: LOCOSTForConditionalGeneration
@@ -84,9 +84,9 @@ class Summarizer:
         shortest = 2 * usual["min_new_tokens"] if config.min_new_tokens < 0 else 0
         is_short = np.array(lengths) < shortest
         for which, options in ((~is_short, usual), (is_short, usual | {"min_new_tokens": 0})):
-            rows = np.flatnonzero(which)
+            rows = np.flatnonzero(which).tolist()
             for batch in split_padded([lengths[row] for row in rows], 16 * config.token_budget, config.eval_batch_size):
-                yield rows[batch].tolist(), options
+                yield [rows[place] for place in batch], options
 
     def text_of(self, output: list[int]) -> str:
         "A summary, from what `generate` gave."

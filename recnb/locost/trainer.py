@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['target_losses', 'target_loss', 'summaries_of', 'summary_scores', 'locost_schedule', 'Batch', 'LocostTrainer']
 
-# %% ../../nbs/locost/trainer.ipynb #b1f1c9fc
+# %% ../../nbs/locost/trainer.ipynb #389929a1
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -17,10 +17,10 @@ import torch
 from torch import Tensor
 
 from ..core import processes
-from ..core.losses import chunked_cross_entropy
 from ..core.runs import Progress, Run, no_progress, write_json
-from ..core.schedule import Schedule, Stage, Step, main_stage
-from ..core.training import JobTrainer
+from ..engine.losses import chunked_cross_entropy
+from ..engine.schedule import Schedule, Stage, Step, main_stage
+from ..engine.training import JobTrainer
 from .collators import cut, passes
 from .config import LocostConfig
 from .distillation import LAYERWISE_SHARE, WINDOW, crop, distillation_losses, start_mixers
@@ -92,7 +92,7 @@ class Batch:
     step: Step
     pairs: list[Pair]
 
-# %% ../../nbs/locost/trainer.ipynb #4a5c59fa
+# %% ../../nbs/locost/trainer.ipynb #8fec2086
 class LocostTrainer(JobTrainer):
     """Trains the `summarizer`'s model on `train`. `references` are the whole summaries of `valid`, for fine-tuning.
 
@@ -125,6 +125,14 @@ class LocostTrainer(JobTrainer):
 
         super().__init__(model, summarizer.tokenizer, config, run, schedule, collate)
         self.summarizer, self.teacher, self.valid, self.references = summarizer, teacher, valid, references
+
+    def layers(self) -> list[torch.nn.Module]:
+        "None: kernels are built from the layers' weights before any pass, so the whole model is gathered for a step."
+        return []
+
+    def empty_pass(self) -> Tensor:
+        tokens = torch.ones(1, 1, dtype=torch.long, device=self.local.device)
+        return self.local(input_ids=tokens, labels=tokens).loss
 
     def create_optimizer(self, *args: Any, **kwargs: Any) -> Any:
         "The Trainer's own, with its groups split by their rates in distillation."

@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['PRESETS', 'WITH_THE_WEIGHTS', 'RecConfig']
 
-# %% ../../nbs/rec/config.ipynb #5e25098a
+# %% ../../nbs/rec/config.ipynb #49dab9ba
 import json
 from contextlib import suppress
 from typing import Any, Literal, Self
 
 from pydantic import PositiveInt, TypeAdapter, field_validator, model_validator
 
-from ..core.config import JobConfig, KeptRows, Location, Mapping, Plugins, setting
+from ..core.config import JobConfig, KeptRows, Location, Mapping, Plugins, Switch, setting
 from ..core.places import find_run
 from .r2ec.templates import ITEM, REASONING, SHORT_ITEM, SHORT_USER, USER, template_columns
 
@@ -120,10 +120,10 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
 }
 
-# %% ../../nbs/rec/config.ipynb #9a75eeed
+# %% ../../nbs/rec/config.ipynb #74e0ad31
 WITH_THE_WEIGHTS = ["model", "tokenizer", "use_lora", "lora_args", "user_template", "item_template", "window_size"]
 WITH_THE_WEIGHTS += ["title_words", "description_words", "max_user_tokens", "max_item_tokens", "ages_from"]
-WITH_THE_WEIGHTS += ["similarity_temperature", "reasoning_template", "allow_thinking"]
+WITH_THE_WEIGHTS += ["similarity_temperature", "reasoning_template", "allow_thinking", "load_in_4bit"]
 
 
 class RecConfig(JobConfig):
@@ -132,7 +132,12 @@ class RecConfig(JobConfig):
     job, presets = "train", PRESETS
     data_fields = ("interactions", "items", "dataset_dir")
     implies_data = ("dataset_category",)
-    safe_to_change = JobConfig.safe_to_change | {"use_vllm", "vllm_gpu_memory_utilization", "item_emb_batch_size"}
+    safe_to_change = JobConfig.safe_to_change | {
+        "compile",
+        "use_vllm",
+        "vllm_gpu_memory_utilization",
+        "item_emb_batch_size",
+    }
     evaluation_fields = JobConfig.evaluation_fields | {
         *("interactions", "items", "dataset_dir", "columns", "keep_rows", "time_format"),
         *("split", "order", "ties", "min_rating", "k_core", "paper_filters"),
@@ -146,6 +151,8 @@ class RecConfig(JobConfig):
         "metrics": [],
         "ks": [5, 10, 20],
         "callbacks": [],
+        "load_in_4bit": False,
+        "compile": "auto",
         "order": "time",
         "ties": "file",
         "repeats": False,
@@ -212,6 +219,10 @@ class RecConfig(JobConfig):
     model: Location = setting("gemma", "A hub id, a folder, `gemma` or `qwen`.")
     init_from: Location = setting("", "A checkpoint or a run to take the weights from, with its prompts and τ.")
     use_lora: bool = setting(True, "Train LoRA adapters, or else all weights.")
+    load_in_4bit: bool = setting(False, "Hold the frozen weights in four bits (QLoRA). It needs bitsandbytes.")
+    compile: Switch = setting(
+        "auto", "Compile the training pass. `auto` does on a GPU, for a run of 200 steps or more."
+    )
     lora_args: Mapping = setting({}, "`LoraConfig` arguments, laid over the preset's.")
 
     contrastive_steps: int = setting(0, "Steps of the first stage, which comes before RecPO.", ge=0)
@@ -254,7 +265,7 @@ class RecConfig(JobConfig):
     item_loss_weight: float = setting(1, "The weight of the recommendation's term.", ge=0)
     token_reduction: Literal["sum", "mean"] = setting("sum", "Over a rollout's tokens.")
     gather_negs_across_processes: bool = setting(True, "All processes' targets are negatives, or only its own.")
-    use_vllm: Literal["auto", "true", "false"] = setting(
+    use_vllm: Switch = setting(
         "auto", "Sample on vLLM. `auto` does where it is installed and there is a GPU, in bfloat16."
     )
     vllm_gpu_memory_utilization: float = setting(0.4, "The engine's share of each GPU while it samples.", gt=0, le=1)
@@ -315,11 +326,6 @@ class RecConfig(JobConfig):
         "Whether the first stage teaches the model to reason."
         return self.rationales != "none" and self.contrastive_steps > 0 and self.max_new_tokens > 0
 
-    @field_validator("use_vllm", mode="before")
-    @classmethod
-    def _as_word(cls, value: Any) -> str:
-        return str(value).lower()
-
     @field_validator("ks", mode="before")
     @classmethod
     def _as_list(cls, value: Any) -> Any:
@@ -332,6 +338,8 @@ class RecConfig(JobConfig):
 
     @model_validator(mode="after")
     def _fit_together(self) -> Self:
+        if self.load_in_4bit and (not self.use_lora or any(map(self.trainer_args.get, ("fsdp", "deepspeed")))):
+            raise ValueError("load_in_4bit needs use_lora, and goes without fsdp and deepspeed.")
         if len(self.reward) > 1:
             raise ValueError("reward takes one plug-in. Write a function that adds them up.")
         if self.signals and not self.blend:

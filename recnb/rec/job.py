@@ -31,7 +31,7 @@ from .ranking.log import EVERYTHING, VALIDATION
 from .ranking.ranker import Ranker
 from .recommender import write_recommender
 
-# %% ../../nbs/rec/job.ipynb #5a077151
+# %% ../../nbs/rec/job.ipynb #999a6d4a
 def _shown(test: Evaluator) -> np.ndarray:
     "The test examples that the report shows: evenly spread, whatever their results."
     return test.examples[np.unique(np.linspace(0, len(test.examples) - 1, 5).astype(int))]
@@ -121,7 +121,7 @@ def train(config: RecConfig, stop: threading.Event | None = None) -> Run:
     "Run or resume the job in this process."
     processes.join(config.num_processes)
     if config.use_model:
-        from recnb.core.arguments import check_arguments
+        from recnb.engine.arguments import check_arguments
 
         check_arguments(config)
     data, steps = prepare(config), 0

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['REASONING', 'load_model', 'train_model', 'ask_model']
 
-# %% ../../nbs/rec/language_model.ipynb #72797563
+# %% ../../nbs/rec/language_model.ipynb #5ef3eabd
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +15,10 @@ from safetensors.torch import load_file
 
 from ..core import processes
 from ..core.base_models import check_base
-from ..core.checkpoints import check_whole
 from ..core.errors import InputError
 from ..core.runs import Progress, Run
-from ..core.training import scores_of
+from ..engine.checkpoints import check_whole
+from ..engine.training import scores_of
 from ..lm.loading import load_config, load_for_training, load_tokenizer, max_positions
 from ..lm.model import LanguageModel
 from .config import RecConfig
@@ -30,7 +30,7 @@ from .trainer import RecPOTrainer, samples_on_vllm
 
 REASONING = ("finished", "loops", "grounded", "distinct", "reasoned_ndcg@10", "swapped_ndcg@10", "direct_ndcg@10")
 
-# %% ../../nbs/rec/language_model.ipynb #720ecc9b
+# %% ../../nbs/rec/language_model.ipynb #8281e59a
 def _start(config: RecConfig) -> Path | None:
     "The weights that `init_from` names, if they fit this run's model."
     if not config.init_from:
@@ -42,7 +42,7 @@ def _start(config: RecConfig) -> Path | None:
     check_whole(named, model_only=True)
     if not theirs.use_model:
         raise InputError(f"init_from: {run.folder} has no language model to start from.")
-    for name in ("model", "tokenizer", "use_lora", "lora_args"):
+    for name in ("model", "tokenizer", "use_lora", "lora_args", "load_in_4bit"):
         if getattr(theirs, name) != getattr(config, name):
             raise InputError(f"init_from was trained with {name} {getattr(theirs, name)!r}. Use the same.")
     return named if is_checkpoint else run.trained_model()
@@ -55,7 +55,7 @@ def load_model(config: RecConfig) -> RecModel:
     prompter = Prompter(tokenizer, config, max_positions(load_config(config.model)))
     adapter = config.lora_args if config.use_lora else None
     base = config.model if config.use_lora else str(start or config.model)
-    model = load_for_training(base, config.dtype, adapter, config.seed, dropout=False)
+    model = load_for_training(base, config.dtype, adapter, config.seed, dropout=False, four_bit=config.load_in_4bit)
     if start and config.use_lora:
         check_base(start, model)
         set_peft_model_state_dict(model, load_file(start / "adapter_model.safetensors"))

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['write_recommender', 'check_signals', 'Recommender']
 
-# %% ../../nbs/rec/recommender.ipynb #881eab52
+# %% ../../nbs/rec/recommender.ipynb #87986f75
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -18,10 +18,10 @@ import numpy as np
 import pandas as pd
 import torch
 
-from ..core.checkpoints import copy_model
 from ..core.errors import InputError
 from ..core.plugins import describe
 from ..core.runs import FORMAT_VERSION, Run, replacing, write_json
+from ..engine.checkpoints import copy_model
 from .config import RecConfig
 from .evaluation.evaluator import masked_window, top_items
 from .histories import History, HistoryReader

@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['SHOWN_GROUPS', 'samples_on_vllm', 'rec_schedule', 'RecPOTrainer']
 
-# %% ../../nbs/rec/trainer.ipynb #1bea5805
+# %% ../../nbs/rec/trainer.ipynb #2dfcce2c
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +19,14 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from ..core import processes
-from ..core.losses import carry
+from ..core.errors import InputError
 from ..core.runs import Run, replacing
-from ..core.schedule import Schedule, Stage, main_stage
-from ..core.training import JobTrainer
+from ..engine.losses import carry
+from ..engine.schedule import Schedule, Stage, main_stage
+from ..engine.training import JobTrainer
+from ..lm.compiling import speed_up_training
 from ..lm.engine import VllmSampler, wants_vllm
+from ..lm.packing import Tokens
 from ..lm.policy import Policy
 from ..lm.reference import Weights, snapshot, with_weights
 from ..lm.samplers import Sampler, drawn_after
@@ -40,11 +44,14 @@ from .r2ec.warm_start import Branches, WarmStart, first_stage_losses
 
 SHOWN_GROUPS = 2
 
-# %% ../../nbs/rec/trainer.ipynb #a1c2904c
+# %% ../../nbs/rec/trainer.ipynb #e7b9728b
 def samples_on_vllm(config: RecConfig) -> bool:
-    return wants_vllm(
-        config.use_vllm, config.dtype, config.gen_temperature, config.lora_args if config.use_lora else {}
-    )
+    if config.sharded or config.load_in_4bit:
+        if config.use_vllm == "true":
+            raise InputError("vLLM cannot follow sharded or 4-bit weights. Set use_vllm to false.")
+        return False
+    adapter = config.lora_args if config.use_lora else {}
+    return wants_vllm(config.use_vllm, config.dtype, config.gen_temperature, adapter)
 
 
 def rec_schedule(config: RecConfig, data: Interactions) -> Schedule:
@@ -64,13 +71,14 @@ def rec_schedule(config: RecConfig, data: Interactions) -> Schedule:
         [first, main_stage("recpo", config, examples)], examples, config.seed, config.eval_freq, config.eval_steps
     )
 
-# %% ../../nbs/rec/trainer.ipynb #698cc35e
+# %% ../../nbs/rec/trainer.ipynb #bfe85e09
 def _contrastive_losses(trainer: RecPOTrainer, batch: RecBatch, items: Tensor) -> Iterator[Tensor]:
     is_first_stage, budget = batch.step.stage == "contrastive", trainer.token_budget
     table, branches, tokens = None if is_first_stage else trainer.table, Branches(), 0
     metrics = trainer.step_metrics = {"contrastive_loss": 0.0}
     if is_first_stage and trainer.warm_start:
-        branches = trainer.warm_start.branches(batch, budget)
+        with trainer.whole_model():
+            branches = trainer.warm_start.branches(batch, budget)
         tokens = sum(trainer.exchange("rationale tokens", sum(map(len, branches.rationales.values()))))
         metrics |= {"rationales_cut": branches.cut} | ({"rationale_loss": 0.0} if tokens else {})
 
@@ -87,24 +95,43 @@ def _by_rollout(flat: Tensor, counts: Tensor) -> Tensor:
     return pad_sequence(list(flat.split(counts.flatten().tolist())), True).unflatten(0, counts.shape)
 
 
-def _recpo_losses(
-    trainer: RecPOTrainer, batch: RecBatch, items: Tensor, groups: list[list[Rollout]]
-) -> Iterator[Tensor]:
-    lm, config, prompts = trainer.lm, trainer.job, batch.prompts
+@dataclass
+class _Pass:
+    "The rollouts of some `users`, which go through the model together."
+
+    users: list[int]
+    rollouts: list[Rollout]
+    sequences: list[Tokens]  # each rollout after its prompt
+    before: list[np.ndarray]  # the position before each of its sampled tokens
+    start_logps: Tensor | None = None  # of those tokens, under the policy at RecPO's start
+
+
+def _recpo_passes(trainer: RecPOTrainer, prompts: list[Tokens], groups: list[list[Rollout]]) -> list[_Pass]:
+    lm, passes = trainer.lm, []
     texts = [[prompt + one.completion for one in group] for prompt, group in zip(prompts, groups, strict=True)]
-    metrics = trainer.step_metrics = {}
-    trainer.shown_groups = []
     for users in lm.split(texts, trainer.token_budget):
         rollouts = [rollout for user in users for rollout in groups[user]]
-        sequences = [text for user in users for text in texts[user]]
+        before = [drawn_after(prompts[user], rollout) for user in users for rollout in groups[user]]
+        passes.append(_Pass(users, rollouts, [text for user in users for text in texts[user]], before))
+    if trainer.reference:
+        with with_weights(lm.model, trainer.reference):
+            for one in passes:
+                one.start_logps = trainer.sampler.logps(lm.states(one.sequences, one.before), one.rollouts)[0]
+    return passes
+
+
+def _recpo_losses(
+    trainer: RecPOTrainer, batch: RecBatch, items: Tensor, groups: list[list[Rollout]], passes: list[_Pass]
+) -> Iterator[Tensor]:
+    lm, config = trainer.lm, trainer.job
+    metrics = trainer.step_metrics = {}
+    trainer.shown_groups = []
+    for one in passes:
+        users, rollouts = one.users, one.rollouts
         counts = torch.tensor([len(rollout.tokens) for rollout in rollouts], device=lm.device).view(len(users), -1)
         # The state before each sampled token gives its probability, and the very last gives the embedding.
-        before = [drawn_after(prompts[user], rollout) for user in users for rollout in groups[user]]
-        if trainer.reference:
-            with with_weights(lm.model, trainer.reference):
-                at_start = _by_rollout(trainer.sampler.logps(lm.states(sequences, before), rollouts)[0], counts)
-        wanted = [np.append(places, -1) for places in before]
-        states = lm.states(sequences, wanted)
+        wanted = [np.append(places, -1) for places in one.before]
+        states = lm.states(one.sequences, wanted)
         is_last = torch.as_tensor(np.concatenate(wanted) < 0, device=lm.device)
         embeddings = states[is_last].float().unflatten(0, (len(users), -1))
 
@@ -124,7 +151,8 @@ def _recpo_losses(
             means["sampler_mismatch"] = ((now - sampled).abs().sum(-1) / counts).mean().item()
         token_term = recpo.token_objective(now, sampled, counts, advantage, config) if learns_tokens else 0.0
         loss = recpo.recpo_loss(token_term, item_term, config)
-        if trainer.reference:
+        if one.start_logps is not None:
+            at_start = _by_rollout(one.start_logps, counts)
             loss = loss + config.kl_weight * recpo.kl_divergence(now, at_start, counts, config.token_reduction).mean()
             means["kl"] = recpo.kl_divergence(now, at_start, counts, "mean").mean().item()
 
@@ -132,7 +160,7 @@ def _recpo_losses(
         metrics |= {name: metrics.get(name, 0) + share * mean for name, mean in means.items()}
         yield share * loss
 
-# %% ../../nbs/rec/trainer.ipynb #55273733
+# %% ../../nbs/rec/trainer.ipynb #46772f7b
 class RecPOTrainer(JobTrainer):
     "Trains `model` on `data`: `contrastive_steps` of the first stage, then RecPO."
 
@@ -143,6 +171,7 @@ class RecPOTrainer(JobTrainer):
         collator = RecCollator(data, model.prompter)
         super().__init__(model.lm.model, model.lm.tokenizer, config, run, rec_schedule(config, data), collator)
         self.rec, self.lm, self.data = model, model.lm, data
+        speed_up_training(self.lm, config.compile, len(self.schedule))
         self.evaluator = Evaluator(data, "valid", config)
         if 0 < config.max_checkpoint_samples < len(self.evaluator.examples):
             self.evaluator = Evaluator(data, "valid", config, config.max_checkpoint_samples)
@@ -175,21 +204,25 @@ class RecPOTrainer(JobTrainer):
 
     def losses(self, batch: RecBatch) -> Iterator[Tensor]:
         reasoning = self.reasons_at(batch.step.number)
-        if batch.step.stage == "recpo" and self.table is None:
-            self.table = self.rec.embed_items(self.data.items, self.run.progress)
-        if reasoning and self.job.kl_weight and not self.reference:
-            self.reference = snapshot(self.lm.model)
-        groups = self.rollouts(batch) if reasoning else []
-
         # Items are run again at the end, a pass at a time. Where they are half of the work, a few keep their graph.
         prompts, sizes = batch.item_prompts, (self.token_budget, self.job.item_emb_batch_size)
         passes = self.lm.split([[prompt] for prompt in prompts], *sizes)
         learns = not reasoning or self.job.item_loss_weight > 0
-        with torch.set_grad_enabled(not reasoning and len(passes) <= 2):
-            fresh = self.lm.embed(prompts, *sizes) if prompts else torch.empty(0, self.lm.head.in_features)
+        with self.whole_model():
+            if batch.step.stage == "recpo" and self.table is None:
+                self.table = self.rec.embed_items(self.data.items, self.run.progress)
+            if reasoning and self.job.kl_weight and not self.reference:
+                self.reference = snapshot(self.lm.model)
+            groups = self.rollouts(batch) if reasoning else []
+            user_passes = _recpo_passes(self, batch.prompts, groups) if reasoning else []
+            with torch.set_grad_enabled(not reasoning and len(passes) <= 2 and not self.shards):
+                fresh = self.lm.embed(prompts, *sizes) if prompts else torch.empty(0, self.lm.head.in_features)
         items = torch.cat(self.exchange("items", fresh.detach().cpu())).to(self.lm.device).requires_grad_()
         items.grad = torch.zeros_like(items)
-        yield from _recpo_losses(self, batch, items, groups) if reasoning else _contrastive_losses(self, batch, items)
+        if reasoning:
+            yield from _recpo_losses(self, batch, items, groups, user_passes)
+        else:
+            yield from _contrastive_losses(self, batch, items)
         gradient = processes.share(sum(self.exchange("their gradient", items.grad.cpu()))).to(self.lm.device)
         if fresh.requires_grad:
             yield carry(fresh, gradient)
@@ -198,6 +231,9 @@ class RecPOTrainer(JobTrainer):
                 yield carry(self.lm.states([prompts[row] for row in rows]), gradient[rows])
         if self.table is not None:
             self.table[torch.as_tensor(batch.items)] = F.normalize(items.detach(), dim=-1)
+
+    def empty_pass(self) -> Tensor:
+        return self.lm.states([[0]])
 
     def reasons_at(self, step: int) -> bool:
         return self.schedule.locate(step)[0].name == "recpo" and self.job.max_new_tokens > 0

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Scorer', 'masked_window', 'top_items', 'Evaluator']
 
-# %% ../../../nbs/rec/evaluation/02_evaluator.ipynb #0cf3970d
+# %% ../../../nbs/rec/evaluation/02_evaluator.ipynb #17b53b7e
 import hashlib
 from collections.abc import Callable, Iterator
 
@@ -15,8 +15,8 @@ from torch import Tensor
 
 from ...core import processes
 from ...core.runs import Progress, no_progress
-from ...core.schedule import fixed_sample
 from ...core.scores import digest
+from ...engine.schedule import fixed_sample
 from ..config import RecConfig
 from ..datasets.events import Interactions
 from .metrics import Ranked, Ranking, all_metrics, example_scores

@@ -5,13 +5,13 @@
 # %% auto #0
 __all__ = ['RecBatch', 'RecCollator']
 
-# %% ../../../nbs/rec/r2ec/05_collators.ipynb #043935ab
+# %% ../../../nbs/rec/r2ec/05_collators.ipynb #95e1f929
 from dataclasses import dataclass
 
 import numpy as np
 
 from ...core import processes
-from ...core.schedule import Step
+from ...engine.schedule import Step
 from ...lm.packing import Tokens
 from ..datasets.events import Event, Interactions
 from .prompts import Prompter

@@ -30,7 +30,7 @@ from .templates import TAG
 
 CHUNK = 8192  # prompts tokenized at a time
 
-# %% ../../../nbs/rec/r2ec/03_model.ipynb #ca1074e4
+# %% ../../../nbs/rec/r2ec/03_model.ipynb #ee6d8d73
 @dataclass
 class RecModel:
     "Embeds users and items for inference, as unit vectors. In a job, each process embeds its share."
@@ -40,7 +40,7 @@ class RecModel:
 
     @classmethod
     def saved(cls, folder: Path, config: RecConfig) -> Self:
-        lm = LanguageModel.saved(folder, config.model, config.dtype)
+        lm = LanguageModel.saved(folder, config.model, config.dtype, config.load_in_4bit)
         return cls(lm, Prompter(lm.tokenizer, config, max_positions(lm.config)))
 
     def embed_items(self, items: pd.DataFrame, progress: Progress = no_progress) -> Tensor:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Branches', 'WarmStart', 'first_stage_losses']
 
-# %% ../../../nbs/rec/r2ec/08_warm_start.ipynb #0c4c78ea
+# %% ../../../nbs/rec/r2ec/08_warm_start.ipynb #8259f87d
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
@@ -15,7 +15,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ...core import processes
-from ...core.losses import carry, chunked_cross_entropy
+from ...engine.losses import carry, chunked_cross_entropy
 from ...lm.model import LanguageModel
 from ...lm.packing import Tokens
 from ...lm.policy import Policy

@@ -19,7 +19,7 @@ from .counts import Signal
 from .log import NOTHING, Histories, Log
 from .scores import Scores
 
-# %% ../../../nbs/rec/ranking/10_plugged.ipynb #918f4624
+# %% ../../../nbs/rec/ranking/10_plugged.ipynb #93141264
 class Plugged(Signal):
     "It works on a copy of the object that was given, and checks all that it returns."
 
@@ -45,10 +45,11 @@ class Plugged(Signal):
 
     def _matrix(self, histories: Histories, shape: tuple[int, int]) -> np.ndarray:
         with self.plugin.blamed():
-            result = self.own.score(histories) if hasattr(self.own, "score") else self.own(self.log, histories)
+            result: Any = self.own.score(histories) if hasattr(self.own, "score") else self.own(self.log, histories)
+            result = result.toarray() if issparse(result) else result
             result = result.matrix(shape) if isinstance(result, Scores) else result
         meaning, may_rule_out = "a row for each history, and a column for each item", self.plugin.setting == "baselines"
-        return self.plugin.checked(result.toarray() if issparse(result) else result, shape, meaning, may_rule_out)
+        return self.plugin.checked(result, shape, meaning, may_rule_out)
 
     def links(self, past: np.ndarray, items: np.ndarray) -> np.ndarray | None:
         return self._call("links", past, items)
