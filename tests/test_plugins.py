@@ -93,7 +93,7 @@ def test_a_bad_plugin_is_refused_before_any_step(tmp_path):
 
 def test_a_callback_can_end_training_and_a_config_json_repeats_its_run(tmp_path):
     class Enough(TrainerCallback):
-        def on_step_end(self, args, state, control, **kwargs):
+        def on_log(self, args, state, control, **kwargs):
             control.should_training_stop = state.global_step == 2
 
     run = locost.train(LocostConfig(preset="test", output_dir=tmp_path, max_steps=9, callbacks=Enough))
@@ -111,3 +111,20 @@ def test_another_systems_lists_score_as_its_own_ranking_does(tmp_path):
     asked[["user_id"]].merge(counts, how="cross").to_csv(tmp_path / "theirs.csv", sep=";", index=False)
     baselines = evaluate(run, baselines=tmp_path / "theirs.csv").results["baselines"]
     assert baselines["theirs"]["ndcg@20"] == baselines["popularity"]["ndcg@20"] > 0
+
+
+def test_a_plugin_cannot_change_another_scorers_results(tmp_path):
+    def spoiling(log, histories):
+        log.counts[:] *= -1
+        return [log.counts] * len(histories)
+
+    def counting(log, histories):
+        return [log.counts] * len(histories)
+
+    def from_zero(ranked, k):
+        ranked.ranks -= 1
+        return ranked.ranks
+
+    run = rec.train(RecConfig(output_dir=tmp_path, baselines=[spoiling, counting], metrics=from_zero, **QUICK))
+    ranks = pd.read_parquet(run.folder / "ranks.parquet")
+    assert ranks.counting.equals(ranks.popularity) and ranks.recommender.min() == 1

@@ -6,26 +6,30 @@ import sys
 
 import pytest
 
-SCRIPT = """
-import pathlib, sys
-import pretend_gpu, torch
+ALONE = "import pretend_gpu; settings = {}"
+# With no cases named, the tool's driver only makes this process rank 0 of two, in a group that has no other member.
+FIRST_OF_TWO = "import sys; sys.argv[1:] = ['2', 'ddp']; import cluster; settings = {'num_processes': 2}"
+JOBS = """
+import os, pathlib, torch
 from recnb.lab.check import try_job
 from recnb.lm.trials import save_model
 
-folder = pathlib.Path(sys.argv[1])
+folder, settings = pathlib.Path(os.environ["FOLDER"]), settings | {"dtype": "bfloat16", "max_eval_samples": 4}
 model = save_model(folder / "model", "gemma2")
 assert torch.zeros(1, device="cuda").is_cuda
-try_job("train", folder, model=model, use_lora=True, dtype="bfloat16", optim="paged_adamw_8bit")
-try_job("train_instruct", folder, model=model, dtype="bfloat16")
-try_job("train_locost", folder, dtype="bfloat16")
+even = {"contrastive_batch_size": 2, "train_batch_size": 1, "max_steps": 1}  # an absent rank echoes the first
+try_job("train", folder, model=model, use_lora=True, optim="paged_adamw_8bit", **settings | even)
+try_job("train_instruct", folder, model=model, max_steps=1, **settings)
+try_job("train_locost", folder, init_from=os.environ["T5"], max_steps=1, **settings)
 """
 
 
-def test_each_job_trains_resumes_and_answers_with_no_network(shared, tmp_path):
+@pytest.mark.parametrize("start", [ALONE, FIRST_OF_TWO], ids=["alone", "first of two"])
+def test_each_job_trains_resumes_and_answers_with_no_network(shared, tmp_path, t5_folder, start):
     if not (tool := shared / "tools/pretend_gpu").is_dir():
         pytest.skip("RECNB_TEST_DATA has no pretend GPU")
     path = os.pathsep.join([str(tool), *sys.path])
-    environment = os.environ | {"PYTHONPATH": path, "HF_HUB_OFFLINE": "1"}
-    done = subprocess.run([sys.executable, "-c", SCRIPT, tmp_path], env=environment, capture_output=True, text=True)
+    environment = os.environ | {"PYTHONPATH": path, "HF_HUB_OFFLINE": "1", "FOLDER": tmp_path, "T5": t5_folder}
+    done = subprocess.run([sys.executable, "-c", start + JOBS], env=environment, capture_output=True, text=True)
     assert not done.returncode, done.stderr
     assert "AdamW runs in its place" in done.stdout

@@ -111,7 +111,7 @@ class Settings(BaseModel):
     save_total_limit: int = setting(2, "Recent checkpoints to keep, besides the best; 0 keeps all.", ge=0)
     cleanup_previous_checkpoints: bool = setting(False, "Keep only the newest checkpoint and the best.")
 
-# %% ../../nbs/core/config.ipynb #7ab87f61
+# %% ../../nbs/core/config.ipynb #7ff87753
 NEVER_INHERITED = {"run_name", "output_dir", "resume_from_checkpoint", "report_to", *ROLES}
 
 
@@ -208,8 +208,7 @@ class JobConfig(Settings):
     @classmethod
     def for_evaluation(cls, stored: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
         "What else changes in a finished run's `stored` settings, when it is scored again with those `given`."
-        is_at_hand = Path(stored.get("train_dataset", "")).exists()
-        return {"train_dataset": ""} if given.get("eval_dataset") and not is_at_hand else {}
+        return {}
 
     def changed(self, **changes: Any) -> Self:
         "The config that these settings would have given, had they been among the first. None changes nothing."

@@ -85,7 +85,7 @@ class Plugin:
             raise InputError(f"{self} returned {'NaN' if np.isnan(values).any() else 'an infinity'}.")
         return values
 
-# %% ../../nbs/core/plugins.ipynb #98fd8211
+# %% ../../nbs/core/plugins.ipynb #041a922a
 def _search(folder: Path) -> None:
     if str(folder) not in sys.path:
         sys.path.append(str(folder))
@@ -125,7 +125,7 @@ def _from_text(setting: str, text: str, name: str = "") -> Plugin:
             raise InputError(f"{setting}: {text!r} is not module:name or file.py:name{table}.")
         with path.open("rb") as file:
             digest = hashlib.file_digest(file, "sha256").hexdigest()[:16]
-        return Plugin(setting, name or path.name.partition(".")[0], digest, path)
+        return Plugin(setting, name or re.sub(r"(\.[A-Za-z]\w{1,6}){1,2}$", "", path.name), digest, path)
     place, attribute = match.groups()
     try:
         if place.endswith(".py"):

@@ -94,7 +94,7 @@ def settings_in(record: dict[str, Any], kind: type[JobConfig], source: Path) -> 
             raise InputError(f"{source} is damaged: {name} is not a list of names and digests.")
     return kind.lacked_in_format_1 | {name: value for name, value in record.items() if name in kind.model_fields}
 
-# %% ../../nbs/core/runs.ipynb #68fd5325
+# %% ../../nbs/core/runs.ipynb #436850f0
 class Run:
     "One run's folder, written by a job's main process. Setting `stop` asks that job to save and end."
 
@@ -199,6 +199,8 @@ class Run:
 
     def trained_model(self) -> Path:
         "The folder of the chosen model."
+        if not self.final.is_dir() and (scored := self.record["run"].get("evaluates")):
+            raise InputError(f"{self.folder} holds only scores. The model is in {scored['run']}.")
         if not self.final.is_dir():
             raise InputError(
                 f"{self.folder} has no trained model: the {self.record['run']['job']} run is {self.status['state']}."

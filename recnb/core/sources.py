@@ -5,23 +5,26 @@
 # %% auto #0
 __all__ = ['source_digest']
 
-# %% ../../nbs/core/sources.ipynb #4726e4c8
+# %% ../../nbs/core/sources.ipynb #35369b15
 import ast
 import hashlib
 import inspect
+import re
 import sys
 import sysconfig
 import textwrap
 from collections.abc import Iterator
-from functools import partial
+from contextlib import suppress
+from functools import cached_property, partial
 from pathlib import Path
-from types import FunctionType, MethodType, ModuleType
+from tokenize import TokenError
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 _WRITES = {"append", "extend", "insert", "add", "update", "setdefault", "pop", "clear", "remove"}
 _LIBRARIES = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
 
-# %% ../../nbs/core/sources.ipynb #9da5a632
+# %% ../../nbs/core/sources.ipynb #2c50f926
 def _package(value: Any) -> str:
     return (getattr(value, "__module__", None) or "").partition(".")[0]
 
@@ -33,45 +36,89 @@ def _is_library(package: str) -> bool:
 
 
 def _written(tree: ast.AST) -> set[str]:
-    "The outer names that some code changes."
+    "The outer names that some code changes, and the attributes, as in `self.count`."
     names = set[str]()
     for node in ast.walk(tree):
         if isinstance(node, ast.Global | ast.Nonlocal):
             names.update(node.names)
-        elif isinstance(node, ast.Attribute | ast.Subscript) and isinstance(node.value, ast.Name):
+        elif isinstance(node, ast.Attribute | ast.Subscript):
             is_write = isinstance(node.ctx, ast.Store) or getattr(node, "attr", "") in _WRITES
-            names.update([node.value.id] if is_write else [])
+            names.update([ast.unparse(node), ast.unparse(node.value)] if is_write else [])
     return names
 
 
-def _codes(code: Any) -> Iterator[Any]:
+def _codes(code: CodeType) -> Iterator[CodeType]:
     yield code
     for constant in filter(inspect.iscode, code.co_consts):
         yield from _codes(constant)
 
 
-def _function_parts(function: FunctionType) -> list[Any]:
-    "A lambda, or a function typed at a prompt, has no source of its own. Its bytecode stands in."
-    codes, tree = list(_codes(function.__code__)), None
-    try:
-        if function.__name__ != "<lambda>":
-            tree = ast.parse(textwrap.dedent(inspect.getsource(function.__code__)))
-    except OSError, SyntaxError:
-        pass
-    named = {
-        name: function.__globals__[name] for code in codes for name in code.co_names if name in function.__globals__
-    }
-    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-    named |= {name: cell.cell_contents for name, cell in cells}
-    if tree is None:
-        text: Any = [(code.co_code, code.co_names, code.co_consts) for code in codes]
-        state = set(named) if any(_WRITES & set(code.co_names) for code in codes) else set()
-    else:
-        text, state = ast.unparse(tree), _written(tree)
-    read = {name: value for name, value in named.items() if name not in state}
-    return [text, function.__defaults__, function.__kwdefaults__, read]
+def _bytecode(code: CodeType) -> list[Any]:
+    return [
+        (own.co_code, own.co_names, [one for one in own.co_consts if not inspect.iscode(one)]) for own in _codes(code)
+    ]
 
-# %% ../../nbs/core/sources.ipynb #b2c3ffa3
+
+def _tree(code: CodeType) -> ast.AST | None:
+    "None for a lambda, for what was typed at a prompt, and for a function whose file has changed since it was loaded."
+    with suppress(OSError, SyntaxError, TokenError):
+        if (file := Path(code.co_filename)).is_file():
+            in_file = _codes(compile(file.read_bytes(), file, "exec", dont_inherit=True))
+            if not any(own == code for own in in_file):
+                return None
+        if code.co_name != "<lambda>":
+            return ast.parse(textwrap.dedent(inspect.getsource(code)))
+    return None
+
+
+def _function_parts(function: FunctionType) -> list[Any]:
+    "Where it has no source, its bytecode stands in."
+    code, tree = function.__code__, _tree(function.__code__)
+    names = list(dict.fromkeys(name for own in _codes(code) for name in own.co_names))
+    named = {name: function.__globals__[name] for name in names if name in function.__globals__}
+    named |= {name: cell.cell_contents for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True)}
+    for name, module in named.items():
+        if isinstance(module, ModuleType) and not _is_library(module.__name__.partition(".")[0]):
+            named[name] = {member: vars(module)[member] for member in names if member in vars(module)}
+    if tree is None:
+        state = {name for name, own in named.items() if isinstance(own, list | dict | set) and _WRITES & set(names)}
+    else:
+        state = _written(tree)
+    read = {name: value for name, value in named.items() if name not in state}
+    return [
+        _bytecode(code) if tree is None else ast.unparse(tree),
+        function.__defaults__,
+        function.__kwdefaults__,
+        read,
+    ]
+
+# %% ../../nbs/core/sources.ipynb #38caf247
+def _members(kind: type) -> dict[str, Any]:
+    "What its author wrote, and not what Python or a dataclass adds."
+
+    def is_written(name: str, member: Any) -> bool:
+        if not name.startswith(("__", "_abc_")):
+            return True
+        is_plain = isinstance(member, FunctionType) and not hasattr(member, "__wrapped__")
+        return is_plain and member.__code__.co_filename != "<string>" and not name.startswith("__annotate")
+
+    return {name: member for name, member in vars(kind).items() if is_written(name, member)}
+
+
+def _object_parts(value: Any, is_own: bool) -> list[Any]:
+    kind = type(value)
+    slots = [name for name, _ in inspect.getmembers(kind, inspect.ismemberdescriptor) if is_own and name[:2] != "__"]
+    attributes = {name: getattr(value, name, None) for name in slots} | getattr(value, "__dict__", {})
+    taken = getattr(getattr(kind.__init__, "__code__", None), "co_varnames", ())
+    if not is_own:
+        shown = re.sub(r" at 0x\w+", "", repr(value))
+        return [shown, {name: own for name, own in attributes.items() if name in taken}]
+    methods = [own for name, own in inspect.getmembers(kind, inspect.isfunction) if not name.endswith("init__")]
+    trees = (_tree(method.__code__) for method in methods if _package(method) == _package(kind))
+    state = set[str]().union(*(_written(tree) for tree in trees if tree))
+    return [kind, {name: own for name, own in attributes.items() if name in taken or f"self.{name}" not in state}]
+
+
 def _parts(value: Any, own_package: str) -> list[Any]:
     "What `value` is made of."
     if isinstance(value, dict):
@@ -80,34 +127,27 @@ def _parts(value: Any, own_package: str) -> list[Any]:
         return list(value)
     if isinstance(value, set | frozenset):
         return sorted(map(repr, value))
+    if isinstance(value, ModuleType):
+        return [value.__name__]
     if isinstance(value, partial):
         return [value.func, value.args, value.keywords]
     if isinstance(value, MethodType):
         return [value.__func__, value.__self__]
-    if isinstance(value, staticmethod | classmethod | property):
-        return [value.fget if isinstance(value, property) else value.__func__]
-    if isinstance(value, FunctionType | type):
-        if _package(value) != own_package and _is_library(_package(value)):
-            return [value.__qualname__]
-        if isinstance(value, FunctionType):
-            return _function_parts(value)
-        members = {name: own for name, own in vars(value).items() if name[0] != "_" or _is_written_out(own)}
-        return [value.__name__, value.__bases__, members]
-    if hasattr(value, "__wrapped__"):
+    if isinstance(value, property | cached_property):
+        return [value.fget if isinstance(value, property) else value.func]
+    package = _package(value if isinstance(value, FunctionType | type) else type(value))
+    is_own = package == own_package or not _is_library(package)
+    if isinstance(value, type):
+        return [value.__name__, value.__bases__, _members(value)] if is_own else [value.__qualname__]
+    if isinstance(value, FunctionType):
+        return _function_parts(value) if is_own else [value.__qualname__]
+    if hasattr(value, "__wrapped__"):  # a static method, or a cached function
         return [value.__wrapped__]
-    if hasattr(value, "__array__"):  # an array, a tensor or a table
+    if hasattr(value, "__array__") or hasattr(value, "toarray"):  # an array, a tensor or a table
         import joblib
 
         return [joblib.hash(value.numpy(force=True) if hasattr(value, "detach") else value)]
-    taken = getattr(getattr(type(value).__init__, "__code__", None), "co_varnames", ())
-    attributes = {} if isinstance(value, ModuleType) else getattr(value, "__dict__", {})
-    return [type(value), {name: own for name, own in attributes.items() if name.lstrip("_") in taken}]
-
-
-def _is_written_out(member: Any) -> bool:
-    "Not one of the methods that Python or a dataclass generates."
-    is_function = isinstance(member, FunctionType) and not hasattr(member, "__wrapped__")
-    return is_function and member.__code__.co_filename != "<string>" and not member.__name__.startswith("__annotate")
+    return _object_parts(value, is_own)
 
 
 def source_digest(value: Any) -> str:

@@ -14,7 +14,7 @@ from transformers import TrainerCallback
 
 from ..core import hardware, processes
 
-# %% ../../nbs/engine/06_bookkeeping.ipynb #5ad65eaf
+# %% ../../nbs/engine/06_bookkeeping.ipynb #2424b48e
 class Finished(Exception):
     "A resumed run turned out to have no steps left."
 
@@ -47,11 +47,8 @@ class Bookkeeping(TrainerCallback):
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self.trainer.refresh()
         step = self.run.step = state.global_step
-        wishes = processes.collect(lambda: (self.run.stop.is_set(), control.should_training_stop))
-        self.stopping = any(is_signalled for is_signalled, _ in wishes)
-        self.ends_early = control.should_training_stop = any(has_enough for _, has_enough in wishes)
+        self.stopping = any(processes.collect(self.run.stop.is_set))
         control.should_save = step % self.job.save_steps == 0 or self.schedule.validates(step) or self.stopping
-        control.should_save |= self.ends_early
 
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, Any], **kwargs: Any) -> None:
         if "train_runtime" in logs:
@@ -62,6 +59,8 @@ class Bookkeeping(TrainerCallback):
                 raise FloatingPointError(f"{name} is {value} at step {step}. Try a lower learning_rate.")
         self.run.log({"step": step, "stage": self.schedule.locate(step)[0].name if step else "start", **line})
         state.log_history.clear()  # or every checkpoint would hold another copy of the whole log
+        if "loss" in line:
+            control.should_save |= self._heed_callbacks(control)
 
     def on_save(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         step, keep = state.global_step, 1 if self.job.cleanup_previous_checkpoints else self.job.save_total_limit
@@ -71,9 +70,18 @@ class Bookkeeping(TrainerCallback):
         processes.on_main(lambda: self.checkpoints.mark_complete(step))
         if self.stopping:
             raise self.run.interrupted()
+        self._heed_callbacks(control)
         self._validate_if_due(step)
         processes.on_main(lambda: self.checkpoints.prune(keep))
-        control.should_training_stop |= self._out_of_patience()
+        control.should_training_stop |= self._heed_callbacks(control) | self._out_of_patience()
+
+    def _heed_callbacks(self, control: Any) -> bool:
+        "If a callback on any process has asked to end training, this step is the last, and is saved and validated."
+        if self.job.callbacks:
+            self.ends_early = control.should_training_stop = any(
+                processes.collect(lambda: control.should_training_stop)
+            )
+        return self.ends_early
 
     def _validate_if_due(self, step: int) -> None:
         due = self.schedule.validates(step) or self.ends_early if step else self.job.eval_on_start

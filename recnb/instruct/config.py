@@ -18,7 +18,7 @@ CHATML = (
     "{% if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}"
 )
 
-# %% ../../nbs/instruct/config.ipynb #0d67a70f
+# %% ../../nbs/instruct/config.ipynb #63ec9634
 _OURS = {"learning_rate": 1e-4, "warmup_steps": 0.1, "lr_scheduler_type": "linear", "weight_decay": 0.01}
 _OURS |= {"train_batch_size": 16, "eval_freq": 1, "eval_batch_size": 64}
 PRESETS: dict[str, dict[str, Any]] = {
@@ -108,6 +108,12 @@ class InstructConfig(JobConfig):
         if odd := [name for name in self.chat_template_kwargs if not name.isidentifier()]:
             raise ValueError(f"chat_template_kwargs: {odd[0]!r} cannot be the name of a variable.")
         return self
+
+    @classmethod
+    def for_evaluation(cls, stored: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+        "Beside other data, the training set is read only to count what is in both, and only if it can be."
+        is_readable = Path(stored["train_dataset"]).exists() and not given.keys() & {"columns", "keep_rows"}
+        return {"train_dataset": ""} if given.get("eval_dataset") and not is_readable else {}
 
     @classmethod
     def preset_values(cls, preset: str, given: dict[str, Any]) -> dict[str, Any]:

@@ -24,7 +24,7 @@ from .jobs import run_job
 EXIT_CODES = {InputError: 2, Interrupted: 75, RuntimeError: 1}
 RUN = "a run's folder, or its name under runs/"
 
-# %% ../../nbs/lab/cli.ipynb #59a73c3b
+# %% ../../nbs/lab/cli.ipynb #c8f65b4b
 def _parameters(arguments: Namespace, grid: Any = ()) -> dict[str, Any]:
     "The file's, under those of the command line."
     given = dict(arguments.p)
@@ -58,7 +58,9 @@ def _evaluate(arguments: Namespace) -> None:
 
 
 def _table(arguments: Namespace) -> None:
-    options = {name: getattr(arguments, name) for name in ("format", "split", "metrics", "output_dir", "figures")}
+    options = {
+        name: getattr(arguments, name) for name in ("format", "split", "metrics", "output_dir", "figures", "lower")
+    }
     print(resolve_name("recnb.lab.table:table")(arguments.runs, **options))
 
 
@@ -71,7 +73,7 @@ def _check(arguments: Namespace) -> None:
     if failed := resolve_name("recnb.lab.check:check")():
         raise RuntimeError(f"These failed: {'; '.join(failed)}")
 
-# %% ../../nbs/lab/cli.ipynb #d9c0fcf3
+# %% ../../nbs/lab/cli.ipynb #f02e2b72
 def _command(commands: Any, name: str, does: Callable[[Namespace], None], text: str) -> argparse.ArgumentParser:
     command = commands.add_parser(name, help=text, description=text)
     command.set_defaults(does=does)
@@ -99,6 +101,7 @@ def _add_lab(commands: Any) -> None:
     table.add_argument("--format", choices=["latex", "markdown", "csv"], default="markdown")
     table.add_argument("--split", choices=["valid", "test"], default="", help="default: test, where there is one")
     table.add_argument("--metrics", nargs="+", default=[], metavar="NAME", help="the columns (default: all)")
+    table.add_argument("--lower", nargs="+", default=[], metavar="NAME", help="your metrics that are better low")
     table.add_argument("--figures", default="", metavar="FOLDER", help="save the scores and the curves there, as PDF")
     table.add_argument("--output-dir", default="", metavar="FOLDER", help="where the runs are (default: runs/)")
 
@@ -106,7 +109,7 @@ def _add_lab(commands: Any) -> None:
     listing.add_argument("folder", nargs="?", default="", help="where the runs are (default: runs/)")
     _command(commands, "check", _check, "try every job and fast path on this machine, with no download")
 
-# %% ../../nbs/lab/cli.ipynb #19606b30
+# %% ../../nbs/lab/cli.ipynb #bb8d1b7c
 def _print_text(text: str) -> None:
     print(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", " ", text), flush=True)  # a model's text must not steer the terminal
 
@@ -149,9 +152,15 @@ def _summarize(arguments: Namespace) -> None:
             raise InputError(f"{file.absolute()} is not a file.")
     settings = {name: getattr(arguments, name) for name in ("num_beams", "min_new_tokens", "max_new_tokens")}
     summarizer = resolve_name("recnb.locost.summarize:Summarizer").from_run(arguments.run, **settings)
+    refusals = []
     for file in arguments.files:  # one at a time, so that a file which is refused loses no other's summary
-        summary = summarizer.summarize(file)
-        _print_text(f"==> {file} <==\n{summary}\n" if len(arguments.files) > 1 else summary)
+        try:
+            summary = summarizer.summarize(file)
+            _print_text(f"==> {file} <==\n{summary}\n" if len(arguments.files) > 1 else summary)
+        except InputError as error:
+            refusals.append(str(error))
+    if refusals:
+        raise InputError("\n".join(refusals))
 
 # %% ../../nbs/lab/cli.ipynb #fff24ab6
 def _add_models(commands: Any) -> None:
@@ -191,7 +200,7 @@ def _add_models(commands: Any) -> None:
     summarize.add_argument("--min-new-tokens", type=int, metavar="N", help="the shortest summary (default: the run's)")
     summarize.add_argument("--num-beams", type=int, metavar="N", help="1 is greedy (default: the run's)")
 
-# %% ../../nbs/lab/cli.ipynb #b2145d7f
+# %% ../../nbs/lab/cli.ipynb #1cf74889
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("recnb", description="Run recnb's job notebooks, and use their runs.")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
@@ -208,7 +217,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         signal.signal(number, signal.default_int_handler)
     try:
         arguments.does(arguments)
-    except (InputError, Interrupted, RuntimeError) as error:
+    except (InputError, Interrupted, RuntimeError, OSError) as error:
         print(f"recnb: {error}", file=sys.stderr)
         return EXIT_CODES.get(type(error), 1)
     except KeyboardInterrupt:

@@ -17,7 +17,7 @@ from ..core.scores import digest
 
 _ALONE = {"num_processes": 1, "trainer_args": {}, "report_to": "none", "resume_from_checkpoint": ""}
 
-# %% ../../nbs/lab/evaluate.ipynb #5860ae3e
+# %% ../../nbs/lab/evaluate.ipynb #5f2c14b9
 def _changes(source: Run, kind: Any, given: dict[str, Any]) -> dict[str, Any]:
     for name in given.keys() - kind.evaluation_fields:
         if name not in kind.model_fields:
@@ -39,7 +39,7 @@ def evaluate(run: str | Path | Run, **settings: Any) -> Run:
 
     scored = {"run": str(source.folder.resolve()), "results": digest(source.results)}
     fingerprint = f"evaluation-{data.fingerprint()}"
-    name = f"{source.folder.name}-eval-{digest(scored, config.model_dump(), fingerprint)[:8]}"
+    name = f"eval-{source.folder.name}-{digest(scored, config.model_dump(), fingerprint)[:8]}"
     place = {"run_name": given.get("run_name", name), "output_dir": given.get("output_dir")}
     config = config.changed(**place | _ALONE)
     target = Run(config.folder)

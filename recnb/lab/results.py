@@ -5,13 +5,14 @@
 # %% auto #0
 __all__ = ['LEVEL', 'Row', 'p_value', 'Results']
 
-# %% ../../nbs/lab/results.ipynb #5ccae918
+# %% ../../nbs/lab/results.ipynb #aa6a00e8
 import os
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -61,7 +62,7 @@ def p_value(differences: np.ndarray) -> float:
     error = differences.std(ddof=1) / np.sqrt(len(differences))
     return float(2 * stdtr(len(differences) - 1, -abs(differences.mean()) / error)) if error else 0.0
 
-# %% ../../nbs/lab/results.ipynb #ead626ab
+# %% ../../nbs/lab/results.ipynb #8ff34ec8
 def _labels(comparison: Comparison) -> list[str]:
     "What the names of an experiment's runs have in common and, if that is not enough, its settings."
     labels = []
@@ -80,58 +81,86 @@ def _labels(comparison: Comparison) -> list[str]:
     ]
 
 
-def _baseline_rows(experiments: list[Row], split: str) -> list[Row]:
-    found: dict[str, list[tuple[str, int, Run, dict[str, float]]]] = {}
-    for experiment in experiments:
-        for run in experiment.runs:
-            results = run.results
-            heading = "valid_baselines" if split == "valid" and "test" in results else "baselines"
-            for name, scores in results.get(heading, {}).items():
-                found.setdefault(name, []).append((experiment.name, run.record["seed"], run, scores))
-    rows = []
-    for name, entries in found.items():
-        by_seed = {seed: (run, scores) for _, seed, run, scores in reversed(entries)}
-        if all(_agree(scores, by_seed[seed][1]) for _, seed, _, scores in entries):
-            runs, means = zip(*by_seed.values(), strict=True)
-            rows.append(Row(name, split, name, list(runs), list(means)))
-            continue
-        apart = {label: Row(f"{name} ({label})", split, name) for label, *_ in entries}
-        for label, _, run, scores in entries:
-            apart[label].runs.append(run)
-            apart[label].scores.append(scores)
-        rows += apart.values()
-    return rows
+def _by_seed(row: Row) -> dict[int, dict[str, float]]:
+    return {run.record["seed"]: scores for run, scores in zip(row.runs, row.scores, strict=True)}
 
 
 def _agree(one: dict[str, float], other: dict[str, float]) -> bool:
     return all(abs(one[name] - other[name]) < 1e-9 for name in one.keys() & other.keys())
 
-# %% ../../nbs/lab/results.ipynb #b9887de7
+
+def _is_same(ours: dict[int, dict[str, float]], theirs: dict[int, dict[str, float]]) -> bool:
+    "By their scores on the seeds that both have or, if there are none, on all."
+    shared = [(ours[seed], theirs[seed]) for seed in ours.keys() & theirs.keys()]
+    return all(_agree(*pair) for pair in shared or product(ours.values(), theirs.values()))
+
+
+def _own_baselines(experiment: Row) -> list[Row]:
+    rows: dict[str, Row] = {}
+    for run in experiment.runs:
+        results = run.results
+        heading = "valid_baselines" if experiment.split == "valid" and "test" in results else "baselines"
+        for name, scores in results.get(heading, {}).items():
+            row = rows.setdefault(name, Row(f"{name} ({experiment.name})", experiment.split, name))
+            row.runs.append(run)
+            row.scores.append(scores)
+    return list(rows.values())
+
+
+def _baseline_rows(experiments: list[Row]) -> list[Row]:
+    versions: dict[str, list[tuple[Row, dict[int, dict[str, float]]]]] = {}
+    for row in (row for experiment in experiments for row in _own_baselines(experiment)):
+        own, known = _by_seed(row), versions.setdefault(row.baseline, [])
+        if not (same := next((version for version in known if _is_same(own, version[1])), None)):
+            known.append((row, own))
+            continue
+        for run, (seed, scores) in zip(row.runs, own.items(), strict=True):
+            if same[1].setdefault(seed, scores) is scores:
+                same[0].runs.append(run)
+                same[0].scores.append(scores)
+    return [row if len(known) > 1 else replace(row, name=name) for name, known in versions.items() for row, _ in known]
+
+# %% ../../nbs/lab/results.ipynb #d9b4d785
 class Results:
     "Baselines, and then experiments. `split` is test where the runs have one, and `metrics` are by default all."
 
     def __init__(
-        self, runs: Names = "*", split: str = "", metrics: Sequence[str] = (), output_dir: str | Path = ""
+        self,
+        runs: Names = "*",
+        split: str = "",
+        metrics: Sequence[str] = (),
+        output_dir: str | Path = "",
+        lower: Sequence[str] = (),
     ) -> None:
+        self.lower = lower  # the metrics, besides losses, that are better low
         self.comparison = comparison = Comparison(runs, output_dir)
         self.split = split or ("test" if "test" in comparison.groups[0][1][0].results else "valid")
         self.experiments = []
         for label, (_, members) in zip(_labels(comparison), comparison.groups, strict=True):
+            members = self._one_for_each_seed(members)
             scores = [run.results.get(self.split) for run in members]
             if not all(scores):
                 raise InputError(f"{label} has no scores on the split {self.split!r}.")
             self.experiments.append(Row(label, self.split, "", members, scores))
-        self.baselines = _baseline_rows(self.experiments, self.split)
+        self.baselines = _baseline_rows(self.experiments)
         self.rows = self.baselines + self.experiments
         known = dict.fromkeys(name for row in self.experiments for scores in row.scores for name in scores)
         for name in (name for name in metrics if name not in known):
             raise InputError(f"These runs have no {name!r}; they have {', '.join(known)}.{suggestion(name, known)}")
         self.metrics = list(dict.fromkeys(metrics)) or [name for name in known if not name.startswith("model_")]
 
+    def _one_for_each_seed(self, runs: list[Run]) -> list[Run]:
+        first: dict[int, Run] = {}
+        for run in runs:
+            if (kept := first.setdefault(run.record["seed"], run)) is not run:
+                self.comparison.left_out[run.folder.name] = f"it repeats {kept.folder.name}, with the same seed"
+        return list(first.values())
+
     def best(self, metric: str) -> tuple[list[Row], bool]:
         "The rows with the best mean, and whether a paired test separates that from the next."
         scored = [row for row in self.rows if not np.isnan(row.mean(metric))]
-        ranked = sorted(scored, key=lambda row: row.mean(metric), reverse=not lower_is_better(metric))
+        is_low = lower_is_better(metric) or metric in self.lower or metric.partition("@")[0] in self.lower
+        ranked = sorted(scored, key=lambda row: row.mean(metric), reverse=not is_low)
         if len(ranked) < 2:
             return [], False
         best = [row for row in ranked if row.mean(metric) == ranked[0].mean(metric)]

@@ -126,7 +126,7 @@ def _csv(results: Results) -> str:
 
 FORMATS: dict[str, Callable[[Results], str]] = {"latex": _latex, "markdown": _markdown, "csv": _csv}
 
-# %% ../../nbs/lab/table.ipynb #21013984
+# %% ../../nbs/lab/table.ipynb #e4ba684d
 def _save_figures(results: Results, folder: str | Path) -> None:
     import matplotlib.pyplot as plt
 
@@ -155,11 +155,16 @@ def table(
     metrics: Sequence[str] = (),
     output_dir: str | Path = "",
     figures: str | Path = "",
+    lower: Sequence[str] = (),
 ) -> str:
-    "The table as text. `runs` are folders, names or patterns. `figures` is a folder for the scores and curves as PDF."
+    """The table as text. `runs` are folders, names or patterns.
+
+    `figures` is a folder for the scores and curves as PDF. `lower` names your own metrics that are better low.
+    """
     if format not in FORMATS:
         raise InputError(f"format is one of {', '.join(FORMATS)}; got {format!r}.")
-    results = Results(runs, split, [metrics] if isinstance(metrics, str) else metrics, output_dir)
+    metrics, lower = ([names] if isinstance(names, str) else names for names in (metrics, lower))
+    results = Results(runs, split, metrics, output_dir, lower)
     for name, reason in results.comparison.left_out.items():
         print(f"{name} is left out: {reason}.", file=sys.stderr)
     if figures:

@@ -6,7 +6,7 @@
 __all__ = ['ALIASES', 'from_pretrained', 'load_weights', 'load_config', 'load_tokenizer', 'max_positions', 'stock_attention',
            'load_base', 'lora_config', 'make_trainable', 'load_for_training', 'merged', 'load_trained']
 
-# %% ../../nbs/lm/loading.ipynb #cde76712
+# %% ../../nbs/lm/loading.ipynb #fab0c323
 import dataclasses
 import importlib.util
 import warnings
@@ -21,6 +21,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, BitsAn
 from ..core import hardware
 from ..core.base_models import check_base, mark_base
 from ..core.errors import InputError, suggestion
+from ..core.runs import read_json
 from .adapters import fuse
 from .tiny import RANDOM, byte_tokenizer, random_config, random_model
 from .vocabulary import grow, make_room_for
@@ -99,12 +100,18 @@ def load_base(name: str, dtype: str, dropout: bool = True, four_bit: bool = Fals
     model.generation_config = GenerationConfig(eos_token_id=model.generation_config.eos_token_id)
     return model
 
-# %% ../../nbs/lm/loading.ipynb #d58255f6
+# %% ../../nbs/lm/loading.ipynb #dec2e60c
+def _imports_nothing(lora_args: dict[str, Any]) -> None:
+    if lora_args.get("megatron_config"):
+        raise InputError("An adapter cannot have a megatron_config: peft would import the module that it names.")
+
+
 def lora_config(lora_args: dict[str, Any]) -> LoraConfig:
     "LoRA on every attention and MLP projection, unless `lora_args` says otherwise."
     known = [field.name for field in dataclasses.fields(LoraConfig)]
     for name in lora_args.keys() - set(known):
         raise InputError(f"lora_args: LoraConfig has no {name!r}.{suggestion(name, known)}")
+    _imports_nothing(lora_args)
     return LoraConfig(**{"target_modules": "all-linear", "task_type": "CAUSAL_LM"} | lora_args)
 
 
@@ -154,6 +161,7 @@ def load_trained(folder: Path, base: str, dtype: str, tokenizer: Any = None, fou
     check_base(folder, model)
     if tokenizer is not None:
         grow(model, tokenizer)
+    _imports_nothing(read_json(folder / "adapter_config.json"))
     make_room_for(LoraConfig.from_pretrained(str(folder)), model, [])
     model = PeftModel.from_pretrained(model, str(folder), torch_device="cpu")
     model = model.merge_and_unload() if dtype == "float32" and not four_bit else fuse(model)

@@ -103,7 +103,7 @@ BY_STAGE: dict[tuple[str, str], dict[str, Any]] = {
     },
 }
 
-# %% ../../nbs/locost/config.ipynb #f63d1071
+# %% ../../nbs/locost/config.ipynb #f319977f
 class LocostConfig(JobConfig):
     "Settings for training LOCOST. The model's own shape is a `LOCOSTConfig`."
 
@@ -179,10 +179,12 @@ class LocostConfig(JobConfig):
         if given.get("stage", stored["stage"]) == "distill":
             raise InputError("A distilled model is scored on a task. Set stage to finetune, or to pretrain.")
         own_run = Path(stored["output_dir"]) / stored["run_name"]
-        return super().for_evaluation(stored, given) | {"model": "", "init_from": str(own_run)}
+        return {"model": "", "init_from": str(own_run)} | ({"train_dataset": ""} if given.get("eval_dataset") else {})
 
     @model_validator(mode="after")
     def _fit_together(self) -> Self:
+        if self.min_new_tokens > self.max_new_tokens:
+            raise ValueError(f"min_new_tokens is above max_new_tokens, which is {self.max_new_tokens}.")
         if self.only_scores and (self.stage == "distill" or not self.start):
             raise ValueError("With eval_dataset alone, the run scores the model in init_from: pretrain or finetune.")
         if self.stage == "distill" and not self.start:

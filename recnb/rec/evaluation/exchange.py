@@ -36,7 +36,7 @@ LIST_COLUMNS = {
     "score": ["score", "prediction"],
 }
 
-# %% ../../../nbs/rec/evaluation/08_exchange.ipynb #48c84abc
+# %% ../../../nbs/rec/evaluation/08_exchange.ipynb #0929d278
 def _events(data: Interactions) -> pd.DataFrame:
     columns = {
         "user_id": data.user.astype(str),
@@ -54,7 +54,7 @@ def export_splits(source: str | Path | Run | RecConfig, folder: str | Path) -> P
     run = None if isinstance(source, RecConfig) else Run.of(source)
     config = source if isinstance(source, RecConfig) else Run.of(source).own_config(RecConfig)
     data, folder = prepare(config), Path(folder).expanduser().absolute()
-    if run and not data.fingerprint().startswith(run.record["run"]["data_fingerprint"]):
+    if run and not data.fingerprint().startswith(run.record["run"]["data_fingerprint"].removeprefix("evaluation-")):
         raise InputError(f"The data of {run.folder} has changed since it ran.")
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise InputError(f"{folder} exists already. Export to a new folder.")

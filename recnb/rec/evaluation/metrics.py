@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['Metric', 'METRICS', 'Ranked', 'hit_rate', 'ndcg', 'mrr', 'all_metrics', 'example_scores', 'Ranking']
 
-# %% ../../../nbs/rec/evaluation/01_metrics.ipynb #ce7d2f92
+# %% ../../../nbs/rec/evaluation/01_metrics.ipynb #31df8b14
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -45,10 +46,10 @@ def mrr(ranked: Ranked, k: int) -> np.ndarray:
 
 METRICS: dict[str, Metric] = {"hit_rate": hit_rate, "ndcg": ndcg, "mrr": mrr}
 
-# %% ../../../nbs/rec/evaluation/01_metrics.ipynb #b39cca33
+# %% ../../../nbs/rec/evaluation/01_metrics.ipynb #d02e0931
 def _plugged(plugin: Plugin, ranked: Ranked, k: int) -> np.ndarray:
     with plugin.blamed():
-        result = plugin.get()(ranked, k)
+        result = plugin.get()(copy.deepcopy(ranked), k)
     return plugin.checked(result, ranked.ranks.shape, "one for each example")
 
 

@@ -23,7 +23,7 @@ from ..evaluation.evaluator import masked_window
 from . import recpo
 from .templates import TAG
 
-# %% ../../../nbs/rec/r2ec/10_rewards.ipynb #852a065f
+# %% ../../../nbs/rec/r2ec/10_rewards.ipynb #bad1b712
 @dataclass
 class Rollouts:
     "A group of reasonings for each of some users. All but `scores` is worked out when it is asked for."
@@ -37,7 +37,7 @@ class Rollouts:
 
     @property
     def items(self) -> pd.DataFrame:
-        return self.data.items
+        return self.data.items.copy(deep=False)
 
     @property
     def targets(self) -> np.ndarray:

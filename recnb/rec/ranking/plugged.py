@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['Plugged']
 
-# %% ../../../nbs/rec/ranking/10_plugged.ipynb #8dc6c297
+# %% ../../../nbs/rec/ranking/10_plugged.ipynb #0b33bac1
 import copy
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,12 @@ import torch
 from scipy.sparse import issparse
 
 from ...core.plugins import Plugin
+from ...core.scores import digest
 from .counts import Signal
 from .log import NOTHING, Histories, Log
 from .scores import Scores
 
-# %% ../../../nbs/rec/ranking/10_plugged.ipynb #93141264
+# %% ../../../nbs/rec/ranking/10_plugged.ipynb #ef0cad84
 class Plugged(Signal):
     "It works on a copy of the object that was given, and checks all that it returns."
 
@@ -33,8 +35,10 @@ class Plugged(Signal):
             return getattr(self.own, method)(*arguments) if hasattr(self.own, method) else None
 
     def fit(self, log: Log) -> None:
-        self.log = log
-        self._call("fit", log)
+        "Its log is its own, so that it cannot change another's."
+        catalog = replace(log.catalog, items=log.items.copy(deep=False), vectors=copy.copy(log.catalog.vectors))
+        self.log = replace(log, catalog=catalog, events=log.events.copy(deep=False))
+        self._call("fit", self.log)
 
     def score(self, histories: Histories) -> Scores:
         items = len(self.log.catalog)
@@ -63,4 +67,4 @@ class Plugged(Signal):
         self._call("load", self._folder(folder))
 
     def _folder(self, folder: Path) -> Path:
-        return folder / "plugins" / self.plugin.digest
+        return folder / "plugins" / digest(self.plugin.name)
