@@ -17,7 +17,7 @@ from recnb.lm.trials import save_model
 folder, settings = pathlib.Path(os.environ["FOLDER"]), settings | {"dtype": "bfloat16", "max_eval_samples": 4}
 model = save_model(folder / "model", "gemma2")
 assert torch.zeros(1, device="cuda").is_cuda
-even = {"contrastive_batch_size": 2, "train_batch_size": 1, "max_steps": 1}  # an absent rank echoes the first
+even = {"contrastive_batch_size": 2, "train_batch_size": 1, "max_steps": 1, "seed": 1}  # the absent rank echoes us
 try_job("train", folder, model=model, use_lora=True, optim="paged_adamw_8bit", **settings | even)
 try_job("train_instruct", folder, model=model, max_steps=1, **settings)
 try_job("train_locost", folder, init_from=os.environ["T5"], max_steps=1, **settings)

@@ -32,7 +32,7 @@ class StandIn:
         assert level == 2  # the other copies every weight to the host
         self.awake = False
         for weight in self.model.parameters():
-            weight.data.zero_()
+            weight.data.neg_()  # what it holds afterwards is of no use
 
     def wake_up(self):
         self.awake = True

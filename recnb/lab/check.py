@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['ANSWERS', 'EXTRAS', 'try_job', 'check']
 
-# %% ../../nbs/lab/check.ipynb #4455cfe0
+# %% ../../nbs/lab/check.ipynb #685c84bd
 import importlib.util
 import tempfile
 import time
@@ -15,7 +15,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
-from ..core import hardware
+from ..core import hardware, processes
 from ..core.jobs import JOBS
 from .jobs import job_config
 
@@ -27,7 +27,7 @@ ANSWERS: dict[str, tuple[str, Callable[[Any], Any]]] = {
 }
 EXTRAS = {"bitsandbytes": "4-bit weights and 8-bit optimizers", "vllm": "sampling on vLLM"}
 
-# %% ../../nbs/lab/check.ipynb #8729d920
+# %% ../../nbs/lab/check.ipynb #62a30663
 def try_job(job: str, folder: Path, **settings: Any) -> str:
     "Train, lengthen the run so that it resumes, and ask it something."
     began = time.perf_counter()
@@ -36,7 +36,7 @@ def try_job(job: str, folder: Path, **settings: Any) -> str:
     train(config)
     run = train(config.changed(max_steps=config.max_steps + 1))
     kind, ask = ANSWERS[job]
-    ask(resolve_name(kind).from_run(run, dtype=config.dtype))
+    processes.on_main(lambda: ask(resolve_name(kind).from_run(run, dtype=config.dtype)))
     return f"{time.perf_counter() - began:.0f} s"
 
 
