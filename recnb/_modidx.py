@@ -833,6 +833,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                         'recnb.locost.collators.cut': ('locost/collators.html#cut', 'recnb/locost/collators.py'),
                                         'recnb.locost.collators.encode': ('locost/collators.html#encode', 'recnb/locost/collators.py'),
                                         'recnb.locost.collators.passes': ('locost/collators.html#passes', 'recnb/locost/collators.py'),
+                                        'recnb.locost.collators.summary_lengths': ( 'locost/collators.html#summary_lengths',
+                                                                                    'recnb/locost/collators.py'),
                                         'recnb.locost.collators.token_pairs': ( 'locost/collators.html#token_pairs',
                                                                                 'recnb/locost/collators.py'),
                                         'recnb.locost.collators.valid_pairs': ( 'locost/collators.html#valid_pairs',

@@ -14,7 +14,7 @@ from pydantic import model_validator
 from ..core.config import JobConfig, Location, Mapping, setting
 from ..core.errors import InputError
 
-# %% ../../nbs/locost/config.ipynb #e14a0545
+# %% ../../nbs/locost/config.ipynb #2fa6e0d2
 _OURS = {
     "learning_rate": 5e-4,
     "warmup_steps": 0.1,
@@ -59,7 +59,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "size": "small",
         "max_len": 1024,
         "max_target_len": 320,
-        "max_new_tokens": 320,
+        "max_new_tokens": 420,
         "max_eval_samples": 100,
         "token_budget": 2048,
         "dropout": 0,

@@ -5,38 +5,35 @@
 # %% auto #0
 __all__ = ['train', 'evaluate']
 
-# %% ../../nbs/locost/job.ipynb #03c25e32
+# %% ../../nbs/locost/job.ipynb #e348606a
 import gc
 import threading
-from collections.abc import Sequence
 from typing import Any
 
 from ..core import hardware
 from ..core.runs import Run, execute, read_json
 from ..engine.arguments import check_arguments
 from ..engine.training import scores_of
-from .collators import token_pairs, valid_pairs
+from .collators import summary_lengths, token_pairs, valid_pairs
 from .config import LocostConfig
-from .data import Corpus, prepare
-from .gaps import Pair
+from .data import Corpus, Split, prepare
 from .loading import load_t5, starting_model, starting_tokenizer, starts_from_t5
 from .results import report_on, valid_texts
 from .summarize import Summarizer, least_length
 from .trainer import LocostTrainer, locost_schedule, summaries_of, summary_scores, target_loss
 
-# %% ../../nbs/locost/job.ipynb #1886940a
-def _new_summarizer(config: LocostConfig, tokenizer: Any, t5: Any, train: Sequence[Pair]) -> Summarizer:
+# %% ../../nbs/locost/job.ipynb #e39c4532
+def _new_summarizer(config: LocostConfig, tokenizer: Any, t5: Any, train: Split) -> Summarizer:
     "Its way of decoding is saved with the model, for those who call `generate` themselves."
     model = starting_model(config, tokenizer, t5).to(hardware.device())
     summarizer = Summarizer(model, tokenizer, config)
     if config.stage == "finetune":
         if len(train):
-            lengths = [len(train[row]["labels"]) for row in range(0, len(train), 1 + len(train) // 1000)]
-            model.generation_config.min_new_tokens = least_length(lengths)
+            model.generation_config.min_new_tokens = least_length(summary_lengths(train, tokenizer))
         model.generation_config.update(**summarizer.decoding())
     return summarizer
 
-# %% ../../nbs/locost/job.ipynb #29e8737e
+# %% ../../nbs/locost/job.ipynb #467bc0cf
 def train(config: LocostConfig, stop: threading.Event | None = None) -> Run:
     "Run or resume the job in this process."
     check_arguments(config)
@@ -46,7 +43,10 @@ def train(config: LocostConfig, stop: threading.Event | None = None) -> Run:
 
     def work(run: Run) -> dict[str, Any]:
         t5 = load_t5(config)
-        summarizer, references = _new_summarizer(config, tokenizer, t5, pairs), valid_texts(corpus, valid, tokenizer)[1]
+        summarizer, references = (
+            _new_summarizer(config, tokenizer, t5, corpus.train),
+            valid_texts(corpus, valid, tokenizer)[1],
+        )
         teacher = None if t5 is None else t5.to(hardware.device()).encoder
         best = LocostTrainer(summarizer, pairs, valid, references, run, teacher).fit()
         del summarizer
