@@ -5,7 +5,7 @@ PYTHON ?= $(shell for name in python3.14 python3.15 python3; do for place in . /
 	(cd $$place && $$name -c '$(NEW_ENOUGH)') 2>/dev/null && exit; done; done)
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: setup demo lab export site examples test
+.PHONY: setup demo lab export lessons site examples test
 
 setup: .venv/installed
 
@@ -28,6 +28,9 @@ export: setup
 	.venv/bin/ruff format --quiet
 	.venv/bin/nbdev-export
 	.venv/bin/python tests/parameters_page.py
+
+lessons: export
+	.venv/bin/python tests/lessons.py
 
 site: setup
 	@command -v quarto >/dev/null || { echo "The site needs Quarto: conda install -c conda-forge quarto"; exit 1; }

@@ -22,7 +22,7 @@ def test_plain_text_trains_the_mixers_alone(tmp_path, t5_folder):
     settings = {"preset": "test", "output_dir": tmp_path, "stage": "distill", "train_dataset": book, "max_len": 256}
     run = train(LocostConfig(init_from=t5_folder, distill_steps=12, eval_on_start=True, **settings))
     assert run.status["step"] == 12 and run.results["valid"]["loss"] < 0.8 * run.lines[0]["eval_loss"]
-    assert "variance" in report.verdict(run.results) and len(run.results["by_length"]) == 4
+    assert "variance" in report.verdict_on(run) and len(run.results["by_length"]) == 4
     ours, theirs = (load_file(folder / "model.safetensors") for folder in (run.final, t5_folder))
     assert all(torch.equal(ours[name], theirs[name]) for name in ours.keys() & theirs.keys())
 

@@ -27,9 +27,12 @@ def test_recpo_step(shared, reduction):
     scores = recpo.mask_seen(recpo.similarity(users, table, config.similarity_temperature).detach(), tuple(seen))
     reward = recpo.rewards(scores, targets, config.reward_ndcg_k, config.reward_softmax_weight)
     advantage = recpo.advantages(reward, "gaussian")
-    token_term = recpo.token_objective(logps, sampled, torch.tensor(given["token_counts"]), advantage, config)
+    counts, clipping = torch.tensor(given["token_counts"]), (config.epsilon_low, config.epsilon_high)
+    token_term = recpo.token_objective(logps, sampled, counts, advantage, *clipping, reduction)
     among_targets = recpo.similarity(users, items, config.similarity_temperature)
-    loss = recpo.recpo_loss(token_term, recpo.item_objective(among_targets, labels, advantage, config), config)
+    weights = recpo.item_weights(advantage, config.item_weighting, config.relabel_topk)
+    item_term = recpo.item_objective(among_targets, labels, weights)
+    loss = recpo.recpo_loss(token_term, item_term, config.token_loss_weight, config.item_loss_weight)
     loss.backward()
 
     ours = {

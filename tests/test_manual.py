@@ -7,6 +7,7 @@ import shlex
 from pkgutil import resolve_name
 
 import pytest
+from lessons import is_lasting, lessons
 from links import broken
 from parameters_page import page
 
@@ -56,3 +57,13 @@ def test_each_job_has_a_small_executed_example(root, job):
     assert any("image/png" in output.get("data", {}) for output in outputs) and len(text) < 250_000
     assert "output_path" not in text  # papermill's record of where it ran
     assert not [output for output in outputs if output["output_type"] == "error" or output.get("name") == "stderr"]
+
+
+def test_the_map_has_every_lesson_and_their_outputs_are_small_and_lasting(root):
+    index = (root / "nbs/index.ipynb").read_text("utf-8")
+    for path in lessons():
+        outputs = [
+            output for cell in json.loads(path.read_text("utf-8"))["cells"] for output in cell.get("outputs", [])
+        ]
+        assert all(map(is_lasting, outputs)) and len(json.dumps(outputs)) < 150_000, path
+        assert path.name == "index.ipynb" or f"({path.relative_to(root / 'nbs')})" in index, path

@@ -59,6 +59,7 @@ def test_a_stored_run_opens_and_is_lengthened(tmp_path, name, version):
     run = Run(config.folder)  # the same command finds it, though its name is a hash of the settings
     assert run.status["state"] == "completed" and use(run) and len(compare(run)) == 1
     report.show_results(run)
+    assert report.verdict_on(run).endswith(".")
     assert "<td" in report.examples(run).data
 
     before = run.lines

@@ -17,11 +17,11 @@ from ..evaluation.evaluator import masked_window
 from .collators import RecBatch
 from .recpo import mask_seen, similarity
 
-# %% ../../../nbs/rec/r2ec/06_negatives.ipynb #35e44051
+# %% ../../../nbs/rec/r2ec/06_negatives.ipynb #5af3e6b3
 class Negatives:
     def __init__(self, data: Interactions, config: RecConfig) -> None:
         self.data, self.config, targets = data, config, data.item[data.splits["train"]]
-        self.shares = np.bincount(targets, minlength=len(data.items)) / len(targets)
+        self.target_frequency = np.bincount(targets, minlength=len(data.items)) / len(targets)
 
     def scores(self, users: Tensor, rows: list[int], batch: RecBatch, items: Tensor, table: Tensor | None) -> Tensor:
         "The scores of `users`, the batch's `rows`, for its candidates among the fresh `items`, then for any others."
@@ -33,6 +33,7 @@ class Negatives:
         here = np.isin(seen, fresh)
         scores = mask_seen(scores, (who[here], np.searchsorted(fresh, seen[here])))
         if table is None:
-            return scores - torch.as_tensor(np.log(1 - (1 - self.shares[fresh]) ** len(batch.step.examples))).to(scores)
+            p_in_batch = 1 - (1 - self.target_frequency[fresh]) ** len(batch.step.examples)
+            return scores - torch.as_tensor(np.log(p_in_batch)).to(scores)  # the logQ correction
         cached = mask_seen(F.normalize(users, dim=-1) @ table.T / temperature, (who, seen))
         return torch.cat([scores, cached.index_fill(-1, torch.as_tensor(fresh, device=cached.device), -torch.inf)], -1)
