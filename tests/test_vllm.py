@@ -26,12 +26,12 @@ class StandIn:
         assert os.environ["VLLM_NO_USAGE_STATS"] == "1" and os.environ["VLLM_HOST_IP"] == "127.0.0.1"
         self.folder, self.dtype, self.tokenizer = model, dtype, load_tokenizer(tokenizer)
         self.model, self.awake, self.cached, self.adapters, self.seeds = load_base(model, dtype), True, None, {}, []
-        self.version = 0
+        self.version = self.copies = 0
 
     def sleep(self, level):
-        assert level == 2  # the other copies every weight to the host
-        self.awake = False
-        for weight in self.model.parameters():
+        self.awake, self.copies = False, self.copies + (level == 1)
+        assert self.copies <= 1  # of every weight to the host, which must not happen at each step
+        for weight in self.model.parameters() if level == 2 else ():
             weight.data.neg_()  # what it holds afterwards is of no use
 
     def wake_up(self):

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-# %% ../../nbs/engine/07_replicas.ipynb #3dad649a
+# %% ../../nbs/engine/07_replicas.ipynb #6d6d384b
 def twin_of(model: Any) -> Any:
     "A copy of `model` whose parameters are new objects over the same memory. Quantized ones are shared as they are."
     aliases = {
@@ -32,7 +32,9 @@ def hand_over(model: Any, twin: Any, wrapped: Any, scale: float) -> Tensor:
     "A loss whose gradient for the twin is `scale` times the one that `model` has collected."
     # The libraries get ready for a backward pass during a forward pass, so they are given a very short one.
     tokens = torch.zeros(1, 2, dtype=torch.long, device=model.device)
-    loss = 0 * wrapped(input_ids=tokens, labels=tokens, use_cache=False).loss
+    is_mixed = any(weight.dtype == torch.bfloat16 for weight in model.parameters())
+    with torch.autocast(model.device.type, torch.bfloat16, enabled=is_mixed):
+        loss = 0 * wrapped(input_ids=tokens, labels=tokens, use_cache=False).loss
     for own, other in _trained(model, twin):
         gradient, own.grad = torch.zeros_like(own) if own.grad is None else own.grad.mul_(scale), None
         loss = loss + torch.dot(other.flatten(), gradient.flatten().to(other.dtype))

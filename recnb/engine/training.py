@@ -29,7 +29,7 @@ from .gradients import Accumulator
 from .replicas import hand_over, take_back, twin_of
 from .schedule import Schedule, Step
 
-# %% ../../nbs/engine/09_training.ipynb #fd98495d
+# %% ../../nbs/engine/09_training.ipynb #fca9f952
 class JobTrainer(Trainer):
     "A Trainer that follows a `Schedule` and records itself in a `Run`. A job supplies `losses` and `validate`."
 
@@ -86,7 +86,8 @@ class JobTrainer(Trainer):
 
     def layers(self) -> list[torch.nn.Module]:
         "The parts that FSDP gathers one at a time. Each must run only within a call of the whole model."
-        return [module for module in self.local.modules() if isinstance(module, GradientCheckpointingLayer)]
+        decoder = self.local.get_decoder()  # a vision tower's layers never run, and stay with the rest
+        return [module for module in decoder.modules() if isinstance(module, GradientCheckpointingLayer)]
 
     def empty_pass(self) -> torch.Tensor:
         "The output of the least call of the whole model. FSDP needs it."

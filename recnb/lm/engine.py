@@ -76,7 +76,7 @@ def _start(lm: Any, model: str, folder: Path, max_tokens: int, memory: float) ->
         **options,
     )
 
-# %% ../../nbs/lm/16_engine.ipynb #5e5cdabf
+# %% ../../nbs/lm/16_engine.ipynb #538829e1
 class VllmSampler(Sampler):
     "Samples as `own` does. `model` names the base weights, and `memory` is the engine's share of the GPU."
 
@@ -85,15 +85,17 @@ class VllmSampler(Sampler):
         self.scratch = tempfile.TemporaryDirectory()
         self.engine = _start(self.lm, model, Path(self.scratch.name), max_tokens, memory)
         self.sleep_level = 0 if isinstance(self.lm.model, PeftModel) else 2  # 1 copies the weights, and 2 drops them
-        self._rest()
+        self.is_asleep = False
+        self.rest(self.sleep_level)
         self.version: int | None = None
         self.adapter: Any = None
         self.updates = 0
 
     def __call__(self, prompts: Sequence[Tokens], seeds: Seeds, version: int, budget: int) -> list[list[Rollout]]:
         torch.cuda.empty_cache()
-        if self.sleep_level:
+        if self.is_asleep:
             self.engine.wake_up()
+            self.is_asleep = False
         elif version == self.version:  # a step is being taken again
             self.sleep_level = 1
         try:
@@ -102,14 +104,16 @@ class VllmSampler(Sampler):
                 self.version = version
             groups = self._generate(prompts, seeds)
         finally:
-            self._rest()
+            self.rest(self.sleep_level)
         # At every step: under a slow warm-up, an engine that ignores the updates agrees for a long while.
         self._check(prompts[:4], [group[0] for group in groups[:4]])
         return groups
 
-    def _rest(self) -> None:
-        if self.sleep_level:
-            self.engine.sleep(level=self.sleep_level)
+    def rest(self, level: int = 1) -> None:
+        "Give the GPU's memory back until the next call. Level 0 keeps it."
+        if level and not self.is_asleep:
+            self.engine.sleep(level=level)
+            self.is_asleep = True
 
     def _update(self) -> None:
         self.updates += 1

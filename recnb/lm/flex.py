@@ -20,7 +20,7 @@ from .packing import Pack
 
 BLOCK = 128
 
-# %% ../../nbs/lm/08_flex.ipynb #3477c0c9
+# %% ../../nbs/lm/08_flex.ipynb #92e0ed26
 def last_descendants(packed: Pack) -> np.ndarray:
     "For each token, the last one in the pack that has it in its past."
     last = np.arange(len(packed.tokens))
@@ -30,16 +30,16 @@ def last_descendants(packed: Pack) -> np.ndarray:
 
 
 @cache
-def _kernel(device: str) -> Any:
-    "Only the compiled one is fused. A CPU has the plain one, which serves as a check."
-    return torch.compile(flex_attention, dynamic=True, fullgraph=True) if device == "cuda" else flex_attention
+def _fused(function: Any, device: str) -> Any:
+    "Uncompiled, both of FlexAttention's functions hold a square of the pack's length. On a CPU those serve as a check."
+    return torch.compile(function, dynamic=True, fullgraph=True) if device == "cuda" else function
 
 
 @cache
 def _capping(softcap: float) -> Any:
     return lambda score, batch, head, query, key: softcap * torch.tanh(score / softcap)
 
-# %% ../../nbs/lm/08_flex.ipynb #03a3786a
+# %% ../../nbs/lm/08_flex.ipynb #efb30f61
 class FlexLayout:
     "Attention for a `Pack`, without dropout. It is padded to two or more whole blocks, so one kernel serves all."
 
@@ -59,7 +59,8 @@ class FlexLayout:
             def sees(batch: Tensor, head: Tensor, query: Tensor, key: Tensor) -> Tensor:
                 return (key <= query) & (query <= last[key]) & (positions[key] > earliest[query])
 
-            self.masks[window] = create_block_mask(sees, None, None, self.padded, self.padded, last.device)
+            create = _fused(create_block_mask, last.device.type)
+            self.masks[window] = create(sees, None, None, self.padded, self.padded, last.device)
         return self.masks[window]
 
     def attend(self, layer: Any, query: Tensor, key: Tensor, value: Tensor, rules: Rules) -> Tensor:
@@ -67,6 +68,7 @@ class FlexLayout:
             raise NotImplementedError("its attention has dropout")
         padding = (0, 0, 0, self.padded - self.length)
         heads_first = [F.pad(part.transpose(0, 1), padding).contiguous()[None] for part in (query, key, value)]
-        capping, kernel = _capping(rules.softcap) if rules.softcap else None, _kernel(query.device.type)
+        capping = _capping(rules.softcap) if rules.softcap else None
+        kernel = _fused(flex_attention, query.device.type)
         output = kernel(*heads_first, capping, self._mask(rules.window), rules.scaling, enable_gqa=True)
         return output[0, :, : self.length].transpose(0, 1)

@@ -100,7 +100,7 @@ def load_base(name: str, dtype: str, dropout: bool = True, four_bit: bool = Fals
     model.generation_config = GenerationConfig(eos_token_id=model.generation_config.eos_token_id)
     return model
 
-# %% ../../nbs/lm/04_loading.ipynb #dec2e60c
+# %% ../../nbs/lm/04_loading.ipynb #446e793e
 def _imports_nothing(lora_args: dict[str, Any]) -> None:
     if lora_args.get("megatron_config"):
         raise InputError("An adapter cannot have a megatron_config: peft would import the module that it names.")
@@ -143,7 +143,7 @@ def merged(model: Any) -> Any:
     if not isinstance(model, PeftModel):
         return model
     adapter, weights = model.peft_config["default"], get_peft_model_state_dict(model, save_embedding_layers=False)
-    expanded = get_peft_model(model.unload().dequantize(), adapter)
+    expanded = get_peft_model(model.unload().to("cpu").dequantize(), adapter)
     set_peft_model_state_dict(expanded, weights)
     return expanded.merge_and_unload()
 

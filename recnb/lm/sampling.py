@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['STRETCH', 'Rollout', 'Ending', 'generate', 'sample', 'greedy']
 
-# %% ../../nbs/lm/14_sampling.ipynb #9eebe94a
+# %% ../../nbs/lm/14_sampling.ipynb #718dfb48
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -18,7 +18,7 @@ from transformers import GenerationConfig
 
 from ..core.batching import pad, split_padded
 from ..core.runs import Progress, no_progress
-from .adapters import summed_weights
+from .adapters import FusedLinear, summed_weights
 from .decoding import Decoder
 from .graphs import StaticDecoder, decodes_as_graph
 from .model import LanguageModel
@@ -131,7 +131,7 @@ def _decode_statically(
         for rollout, state in zip(rollouts, states, strict=True):
             rollout.state = state
 
-# %% ../../nbs/lm/14_sampling.ipynb #96c789d4
+# %% ../../nbs/lm/14_sampling.ipynb #76f67edc
 def generate(lm: LanguageModel, prompts: Sequence[Tokens], settings: dict[str, Any], **hooks: Any) -> list[Tokens]:
     "The new tokens from the stock `generate`, with no settings but the given ones."
     lm.use_attention(lm.stock)
@@ -142,6 +142,12 @@ def generate(lm: LanguageModel, prompts: Sequence[Tokens], settings: dict[str, A
         input_ids=tokens, attention_mask=mask, generation_config=config, synced_gpus=False, **hooks
     )
     return output[:, tokens.shape[1] :].tolist()
+
+
+def _embed(lm: LanguageModel, prompts: Sequence[Tokens], rollouts: list[Rollout], budget: int) -> None:
+    texts = [prompt + rollout.completion for prompt, rollout in zip(prompts, rollouts, strict=True)]
+    for rollout, state in zip(rollouts, lm.embed(texts, budget), strict=True):
+        rollout.state = state
 
 
 def _decode_plainly(
@@ -162,11 +168,9 @@ def _decode_plainly(
     settings = {"max_new_tokens": draws.ending.max_new_tokens, "eos_token_id": sorted(draws.ending.stop_ids) or [-1]}
     generate(lm, prompts, settings, logits_processor=[force], stopping_criteria=[finished])
     if with_states:
-        texts = [prompt + rollout.completion for prompt, rollout in zip(prompts, rollouts, strict=True)]
-        for rollout, state in zip(rollouts, lm.embed(texts, budget), strict=True):
-            rollout.state = state
+        _embed(lm, prompts, rollouts, budget)
 
-# %% ../../nbs/lm/14_sampling.ipynb #11a487d5
+# %% ../../nbs/lm/14_sampling.ipynb #e2f81d98
 def sample(
     lm: LanguageModel,
     prompts: Sequence[Tokens],
@@ -207,9 +211,17 @@ def greedy(
     "A greedy continuation of each of any number of prompts, decoding those of similar length together."
     done: dict[int, Rollout] = {}
     lengths = [len(prompt) + ending.max_new_tokens for prompt in prompts]
+    # Added into bfloat16 weights, a small adapter is mostly rounded away. That may choose the tokens, but no embedding.
+    is_rounded = lm.dtype == torch.bfloat16 and any(isinstance(layer, FusedLinear) for layer in lm.model.modules())
     with summed_weights(lm.model):
         for batch in split_padded(lengths, lm.cache_tokens(budget), batch_size):
             progress(task, len(done), len(prompts))
-            rollouts = sample(lm, [prompts[index] for index in batch], ending, budget, with_states=with_states)
+            rollouts = sample(
+                lm, [prompts[index] for index in batch], ending, budget, with_states=with_states and not is_rounded
+            )
             done |= zip(batch, rollouts, strict=True)
-    return [done[index] for index in range(len(prompts))]
+    rollouts = [done[index] for index in range(len(prompts))]
+    if with_states and is_rounded and prompts:
+        with lm.inference():
+            _embed(lm, prompts, rollouts, budget)
+    return rollouts

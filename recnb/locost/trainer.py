@@ -92,7 +92,7 @@ class Batch:
     step: Step
     pairs: list[Pair]
 
-# %% ../../nbs/locost/15_trainer.ipynb #8fec2086
+# %% ../../nbs/locost/15_trainer.ipynb #8fbf856e
 class LocostTrainer(JobTrainer):
     """Trains the `summarizer`'s model on `train`. `references` are the whole summaries of `valid`, for fine-tuning.
 
@@ -168,7 +168,7 @@ class LocostTrainer(JobTrainer):
     def validate(self) -> dict[str, float]:
         if self.job.stage == "distill":
             parts = self._errors([pair["input_ids"] for pair in self.valid], layerwise=False)
-            self.run.progress("validating", 0, 1)
+            processes.collect(lambda: self.run.progress("validating", 0, 1))
             return {"loss": sum(processes.collect(lambda: sum(part.item() for part in parts)))}
         scores = {"loss": target_loss(self.summarizer, self.valid, self.run.progress)}
         if self.monitor == "loss":

@@ -120,7 +120,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
 }
 
-# %% ../../nbs/rec/01_config.ipynb #74e0ad31
+# %% ../../nbs/rec/01_config.ipynb #2bfc8544
 WITH_THE_WEIGHTS = ["model", "tokenizer", "use_lora", "lora_args", "user_template", "item_template", "window_size"]
 WITH_THE_WEIGHTS += ["title_words", "description_words", "max_user_tokens", "max_item_tokens", "ages_from"]
 WITH_THE_WEIGHTS += ["similarity_temperature", "reasoning_template", "allow_thinking", "load_in_4bit"]
@@ -190,7 +190,9 @@ class RecConfig(JobConfig):
     )
     repeats: bool = setting(False, "Keep a user's further events on an item, and recommend what they have had before.")
     min_rating: float = setting(0, "An event rated lower stays in histories, but is no target; 0 is off.", ge=0)
-    item_columns: str = setting("", "Columns of `items` for the text signals, with commas, besides genres and brand.")
+    item_columns: str = setting(
+        "", "Columns of `items` for text signals and plug-ins, with commas, besides genres and brand."
+    )
     columns: Mapping = setting(
         {}, 'Columns that are not recognized, by name or position: {"user": "reader", "item": 1}.'
     )

@@ -164,7 +164,7 @@ def _recpo_losses(
         metrics |= {name: metrics.get(name, 0) + share * mean for name, mean in means.items()}
         yield share * loss
 
-# %% ../../nbs/rec/04_trainer.ipynb #46772f7b
+# %% ../../nbs/rec/04_trainer.ipynb #0983a2f3
 class RecPOTrainer(JobTrainer):
     "Trains `model` on `data`: `contrastive_steps` of the first stage, then RecPO."
 
@@ -191,6 +191,8 @@ class RecPOTrainer(JobTrainer):
             self.sampler = VllmSampler(self.sampler, config.model, longest, config.vllm_gpu_memory_utilization)
             trial = model.prompter.users(data.histories(data.splits["train"][:4], config.window_size))
             self.sampler(trial, [[0]] * len(trial), 0, self.token_budget)  # a disagreement shows before training
+            if config.contrastive_steps:
+                self.sampler.rest()
 
     def rollouts(self, batch: RecBatch) -> list[list[Rollout]]:
         "A group of reasonings for each user, seeded by the step and the example, whichever process has it."
@@ -207,34 +209,64 @@ class RecPOTrainer(JobTrainer):
         return torch.as_tensor(self.reward_function(judged)).to(scores)
 
     def losses(self, batch: RecBatch) -> Iterator[Tensor]:
-        reasoning = self.reasons_at(batch.step.number)
-        # Items are run again at the end, a pass at a time. Where they are half of the work, a few keep their graph.
-        prompts, sizes = batch.item_prompts, (self.token_budget, self.job.item_emb_batch_size)
-        passes = self.lm.split([[prompt] for prompt in prompts], *sizes)
-        learns = not reasoning or self.job.item_loss_weight > 0
+        reasons = self.reasons_at(batch.step.number)
+        item_passes = self.lm.split([[prompt] for prompt in batch.item_prompts], *self._item_limits)
+        # Without reasoning, items are half of the work. If they are few, they keep their graph and need no second pass.
+        keeps_graph = not reasons and len(item_passes) <= 2 and not self.shards
         with self.whole_model():
-            if batch.step.stage == "recpo" and self.table is None:
-                self.table = self.rec.embed_items(self.data.items, self.run.progress)
-            if reasoning and self.job.kl_weight and not self.reference:
-                self.reference = snapshot(self.lm.model)
-            groups = self.rollouts(batch) if reasoning else []
-            user_passes = _recpo_passes(self, batch.prompts, groups) if reasoning else []
-            with torch.set_grad_enabled(not reasoning and len(passes) <= 2 and not self.shards):
-                fresh = self.lm.embed(prompts, *sizes) if prompts else torch.empty(0, self.lm.head.in_features)
-        items = torch.cat(self.exchange("items", fresh.detach().cpu())).to(self.lm.device).requires_grad_()
-        items.grad = torch.zeros_like(items)
-        if reasoning:
+            if batch.step.stage == "recpo":
+                self._begin_recpo(reasons)
+            groups = self.rollouts(batch) if reasons else []
+            user_passes = _recpo_passes(self, batch.prompts, groups) if reasons else []
+            own_items = self._embed_items(batch.item_prompts, keeps_graph)
+
+        items = self._everyones(own_items)
+        if reasons:
             yield from _recpo_losses(self, batch, items, groups, user_passes)
         else:
             yield from _contrastive_losses(self, batch, items)
-        gradient = processes.share(sum(self.exchange("their gradient", items.grad.cpu()))).to(self.lm.device)
-        if fresh.requires_grad:
-            yield carry(fresh, gradient)
-        elif learns:
-            for rows in passes:
-                yield carry(self.lm.states([prompts[row] for row in rows]), gradient[rows])
+
+        gradient = self._own_gradient(items)
+        if own_items.requires_grad:
+            yield carry(own_items, gradient)
+        elif not reasons or self.job.item_loss_weight > 0:
+            for rows in item_passes:
+                again = self.lm.states([batch.item_prompts[row] for row in rows])
+                yield carry(again, gradient[rows])
         if self.table is not None:
             self.table[torch.as_tensor(batch.items)] = F.normalize(items.detach(), dim=-1)
+
+    @property
+    def _item_limits(self) -> tuple[int, int]:
+        return self.token_budget, self.job.item_emb_batch_size
+
+    def _begin_recpo(self, reasons: bool) -> None:
+        "Make what RecPO needs and lacks, and free what only the warm start needed."
+        if self.table is None:
+            self.table = self.rec.embed_items(self.data.items, self.run.progress)
+        if reasons and self.job.kl_weight and not self.reference:
+            self.reference = snapshot(self.lm.model)
+        if self.warm_start:
+            self.warm_start.rationales.start = {}
+
+    def _embed_items(self, prompts: list[Tokens], keeps_graph: bool) -> Tensor:
+        if not prompts:
+            return torch.empty(0, self.lm.head.in_features)
+        with torch.set_grad_enabled(keeps_graph):
+            return self.lm.embed(prompts, *self._item_limits)
+
+    def _everyones(self, own_items: Tensor) -> Tensor:
+        "All processes' item embeddings, as a leaf that collects a gradient."
+        parts = self.exchange("items", own_items.detach().cpu())
+        items = torch.cat(parts).to(self.lm.device).requires_grad_()
+        items.grad = torch.zeros_like(items)
+        return items
+
+    def _own_gradient(self, items: Tensor) -> Tensor:
+        "What all processes' users ask of this process's items."
+        assert items.grad is not None
+        total = sum(self.exchange("their gradient", items.grad.cpu()))
+        return processes.share(total).to(self.lm.device)
 
     def empty_pass(self) -> Tensor:
         return self.lm.states([[0]])

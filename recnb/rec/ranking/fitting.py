@@ -89,9 +89,9 @@ def lessons_of(rankers: list[Ranker], questions: Questions, progress: Progress) 
     *columns, fair, is_target, folds = map(np.concatenate, zip(*parts, strict=True))
     return Lessons(Candidates(*columns), fair, is_target, folds)
 
-# %% ../../../nbs/rec/ranking/09_fitting.ipynb #fc4d81e4
+# %% ../../../nbs/rec/ranking/09_fitting.ipynb #b1e5346a
 def equal_weights(signals: dict[str, Signal], histories: Histories, items: int) -> dict[str, float]:
-    "Each signal over how far its scores fall among its own best items."
+    "A start that gives signals a like say: 1 / (the best score − the hundredth best), in the mean over histories."
     weights = {}
     for name, signal in signals.items():
         scores = signal.score(histories).matrix((len(histories), items))
@@ -122,7 +122,8 @@ def logit_weights(lessons: Lessons, rows: np.ndarray, start: dict[str, float]) -
 
 def _with_fitted_weights(ranker: Ranker, lessons: Lessons) -> list[Ranker]:
     "For each fold, the first stage that has not seen it, and last the one that has seen all."
-    fitted = [logit_weights(lessons, lessons.folds != fold, ranker.weights) for fold in range(FOLDS + 1)]
+    subsets = [lessons.folds != fold for fold in range(FOLDS)] + [np.ones(len(lessons.folds), bool)]
+    fitted = [logit_weights(lessons, rows, ranker.weights) for rows in subsets]
     return [replace(ranker, weights=weights) for weights in fitted]
 
 # %% ../../../nbs/rec/ranking/09_fitting.ipynb #28cc17de
@@ -164,14 +165,16 @@ def fit_trees(lessons: Lessons, first_stages: list[Ranker], seed: int, progress:
     boosters = [*found["cvbooster"].boosters, lightgbm.train(parameters, rows, rounds, callbacks=callbacks)]
     return [lightgbm.Booster(model_str=booster.model_to_string(rounds)) for booster in boosters]
 
-# %% ../../../nbs/rec/ranking/09_fitting.ipynb #6190c77c
+# %% ../../../nbs/rec/ranking/09_fitting.ipynb #d177c408
 def fit_ranker(
     log: Log, signals: dict[str, Signal], questions: Questions, seed: int, progress: Progress = no_progress
 ) -> tuple[Ranker, list[Ranker]]:
     "The ranker, and for each fold the one that has not seen it."
     sample = questions[np.sort(np.random.default_rng(seed).permutation(len(questions))[:FIRST_LOOK])]
-    few = sample.histories[:: 1 + len(sample) // slices(range(FIRST_LOOK), len(log.catalog))[0].stop]
+    at_once = slices(range(FIRST_LOOK), len(log.catalog))[0].stop  # histories whose scores fit in memory together
+    few = sample.histories[:: 1 + len(sample) // at_once]
     start = Ranker(log, signals, equal_weights(signals, few, len(log.catalog)))
+    # Candidates depend on the weights, and the weights on the candidates. A first round on a sample breaks the circle.
     rankers = _with_fitted_weights(start, lessons_of([start] * FOLDS, sample, progress))
     lessons = lessons_of(rankers[:FOLDS], questions, progress)
     rankers = _with_fitted_weights(start, lessons)
