@@ -8,9 +8,10 @@ import sys
 from pathlib import Path
 
 NOTEBOOKS = Path(__file__).parent.parent / "nbs"
-PASSING = re.compile(
-    r"/tmp/|/home/|site-packages|\b\d+:\d\d [a-z]|\d ?(it/s|s/it)| at 0x"
-)  # paths, progress, addresses
+_PATHS = r"/tmp/|/home/|site-packages| at 0x"
+_PROGRESS = r"\b\d+:\d\d [a-z]|\d ?(it/s|s/it)|^starting$"
+_HARDWARE = r"CPU cores|'cores':"
+PASSING = re.compile(f"{_PATHS}|{_PROGRESS}|{_HARDWARE}")
 
 
 def lessons():

@@ -42,9 +42,9 @@ def recent_titles(titles: Sequence[str]) -> list[str]:
     others = [title for title in titles if words(title)[:2] != opening]
     return [*others[-1:], titles[-1]]
 
-# %% ../../../nbs/rec/r2ec/07_rationales.ipynb #c5cc1549
+# %% ../../../nbs/rec/r2ec/07_rationales.ipynb #ccab7cea
 def without_numbers(title: str) -> str:
-    "A guess at a model number is a guess at any digits, and greedy decoding of those never ends."
+    "A model number takes a token for each digit, and a greedy guess at one is a run of zeros that never ends."
     return " ".join(word for word in title.split() if not any(map(str.isdigit, word))) or title
 
 
@@ -92,9 +92,12 @@ class Rationales:
 
     def _filled(self, history: Sequence[Event], target: Event) -> str:
         "The template, with titles as long as there is room for."
-        common, target = common_words(history), target._replace(title=without_numbers(target.title))
+        common = common_words(history)
+        events = [
+            event._replace(title=without_numbers(self.prompter.fields(event)["title"])) for event in [*history, target]
+        ]
         for title_words in range(NAMED_WORDS, 0, -1):
-            *shown, following = (self.prompter.fields(event, title_words) for event in [*history, target])
+            *shown, following = (self.prompter.fields(event, title_words) for event in events)
             for event in [*shown, following]:
                 event["title"] = event["title"].rstrip(" ,;:-(&/")
             values = {"history": shown, "recent": recent_titles([event["title"] for event in shown]), "next": following}
