@@ -46,6 +46,5 @@ examples: setup
 test: setup
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
-	.venv/bin/mypy
-	OMP_NUM_THREADS=1 .venv/bin/nbdev_test --n-workers 2
+	.venv/bin/mypy & OMP_NUM_THREADS=1 .venv/bin/nbdev_test --n-workers 2 && wait $$!
 	OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses 2 --dist worksteal

@@ -57,7 +57,9 @@ def test_one_seed_gives_one_report(papermill, tmp_path, job):
         for cell in json.loads((tmp_path / "hash1.ipynb").read_text())["cells"]
         for output in cell.get("outputs", [])
     ]
-    assert sum("image/png" in output.get("data", {}) for output in outputs) == (4 if job == "train" else 2)
+    assert sum("image/png" in output.get("data", {}) for output in outputs) == {"train": 4, "train_locost": 3}.get(
+        job, 2
+    )
     assert not [output for output in outputs if output.get("name") == "stderr"]
 
 

@@ -75,6 +75,7 @@ def test_four_steps_equal_two_and_two_more(job):
     assert all(line.get("sampler_mismatch", 0) < rounding for line in half.lines)
 
 
+@pytest.mark.parametrize("job", ["rec", "instruct", "locost"], indirect=True)
 def test_interrupted_anywhere_equals_uninterrupted(job, tmp_path):
     whole, stopped_at = job("whole", eval_steps=3), set()
     for asks in [*range(1, 12), *(2**power for power in range(4, 12))]:  # the ranker asks often

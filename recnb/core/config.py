@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Mapping', 'KeptRows', 'Location', 'Switch', 'Plugins', 'NEVER_INHERITED', 'setting', 'Settings', 'JobConfig',
-           'format_1_record']
+           'record_with_work', 'format_1_record']
 
 # %% ../../nbs/core/07_config.ipynb #5fffc490
 import hashlib
@@ -111,7 +111,7 @@ class Settings(BaseModel):
     save_total_limit: int = setting(2, "Recent checkpoints to keep, besides the best; 0 keeps all.", ge=0)
     cleanup_previous_checkpoints: bool = setting(False, "Keep only the newest checkpoint and the best.")
 
-# %% ../../nbs/core/07_config.ipynb #7ff87753
+# %% ../../nbs/core/07_config.ipynb #e0de99b3
 NEVER_INHERITED = {"run_name", "output_dir", "resume_from_checkpoint", "report_to", *ROLES}
 
 
@@ -153,6 +153,8 @@ class JobConfig(Settings):
             self._fill(given, self.lacked_in_format_1 | self.presets_in_format_1.get(self.preset, {}))
             stored = self._stored_settings()
         self._fill(given, stored)
+        if not stored and (lacked := self._settings_since()):
+            self._fill(given, lacked | {"run_name": self.folder.name})  # which those settings would hash differently
         # Paths are kept as they were resolved, in case the working directory changes.
         self._given = given | self.model_dump(include={name for name in given if _is_path(fields[name])})
 
@@ -171,6 +173,11 @@ class JobConfig(Settings):
                 kept -= set() if folder == self.folder else self.safe_to_change
                 return {name: value for name, value in (self.lacked_in_format_1 | record).items() if name in kept}
         return {}
+
+    def _settings_since(self) -> dict[str, Any]:
+        "What this config's run did in place of the settings that have been added since it began."
+        record = record_with_work(self.folder, self.job)
+        return {name: value for name, value in self.lacked_in_format_1.items() if record and name not in record}
 
     @classmethod
     def _resolve(cls, given: dict[str, Any], stored: dict[str, Any], device: Callable[[], str]) -> dict[str, Any]:
@@ -260,14 +267,20 @@ def _short_hash(values: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:8]
 
 
-def format_1_record(folder: Path, job: str) -> dict[str, Any]:
-    "`config.json` of a run of `job` that was begun in format 1 and has work in it. Any other folder gives nothing."
+def record_with_work(folder: Path, job: str) -> dict[str, Any]:
+    "`config.json` of a run of `job` that has work in it. Any other folder gives nothing."
     with suppress(OSError, ValueError, KeyError, TypeError):  # opening the run will say what is wrong with it
         record = json.loads((folder / "config.json").read_text("utf-8"))
         has_work = (folder / "final").exists() or any(folder.glob("checkpoints/*"))
-        if has_work and record["run"]["job"] == job and record["run"].get("first_format", 1) == 1:
+        if has_work and record["run"]["job"] == job:
             return record
     return {}
+
+
+def format_1_record(folder: Path, job: str) -> dict[str, Any]:
+    "The same, if that run was begun in format 1."
+    record = record_with_work(folder, job)
+    return record if record and record["run"].get("first_format", 1) == 1 else {}
 
 
 def _explain(error: Any) -> str:
