@@ -120,7 +120,7 @@ def _baseline_rows(experiments: list[Row]) -> list[Row]:
                 same[0].scores.append(scores)
     return [row if len(known) > 1 else replace(row, name=name) for name, known in versions.items() for row, _ in known]
 
-# %% ../../nbs/lab/08_results.ipynb #d9b4d785
+# %% ../../nbs/lab/08_results.ipynb #a085f986
 class Results:
     "Baselines, and then experiments. `split` is test where the runs have one, and `metrics` are by default all."
 
@@ -138,7 +138,7 @@ class Results:
         self.experiments = []
         for label, (_, members) in zip(_labels(comparison), comparison.groups, strict=True):
             members = self._one_for_each_seed(members)
-            scores = [run.results.get(self.split) for run in members]
+            scores = [run.results.get(self.split, {}) for run in members]
             if not all(scores):
                 raise InputError(f"{label} has no scores on the split {self.split!r}.")
             self.experiments.append(Row(label, self.split, "", members, scores))

@@ -18,14 +18,15 @@ from .model import LanguageModel, differs
 
 LONG_RUN = 200  # steps, over which a minute of compiling is won back
 
-# %% ../../nbs/lm/10_compiling.ipynb #0390e314
+# %% ../../nbs/lm/10_compiling.ipynb #158a346b
 @cache
 def _compiled(kind: type[nn.Module]) -> Any:
     return torch.compile(kind.forward, dynamic=True)
 
 
-def _forward(module: nn.Module, *arguments: Any, **options: Any) -> Any:
-    forward = _compiled(type(module)) if torch.is_grad_enabled() else type(module).forward
+def _forward(module: Any, *arguments: Any, **options: Any) -> Any:
+    kind: Any = type(module)
+    forward = _compiled(kind) if torch.is_grad_enabled() else kind.forward
     return forward(module, *arguments, **options)
 
 

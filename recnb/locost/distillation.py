@@ -62,7 +62,7 @@ def teacher_reading(teacher: Any, tokens: np.ndarray, window: int = WINDOW) -> R
         states = teacher(input_ids=ids.to(teacher.device), attention_mask=mask.to(teacher.device))[0]
     return Reading(inputs, outputs, joined(states))
 
-# %% ../../nbs/locost/09_distillation.ipynb #df4b85d1
+# %% ../../nbs/locost/09_distillation.ipynb #54085597
 @torch.no_grad()
 def _imitate(mixer: Mixer, attention: Any, normed: Tensor) -> None:
     "`normed` is a sample of the attention's input."
@@ -76,7 +76,7 @@ def _imitate(mixer: Mixer, attention: Any, normed: Tensor) -> None:
         mixer.q_proj.weight.zero_()
         mixer.q_proj.bias.fill_(1)
     modes = mixer.kernel.C.shape[2]
-    mixer.kernel.C /= 1 + torch.arange(modes, device=normed.device)[:, None] / 4
+    mixer.kernel.C.div_(1 + torch.arange(modes, device=normed.device)[:, None] / 4)
     mixer.kernel.C[:, :width] *= 0.05
     log_dt = torch.empty(len(mixer.D)).uniform_(math.log(0.003), 0)
     mixer.kernel.log_dt.copy_(log_dt)
