@@ -659,7 +659,6 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
             'recnb.lab.table': { 'recnb.lab.table._caption': ('lab/table.html#_caption', 'recnb/lab/table.py'),
                                  'recnb.lab.table._cells': ('lab/table.html#_cells', 'recnb/lab/table.py'),
                                  'recnb.lab.table._csv': ('lab/table.html#_csv', 'recnb/lab/table.py'),
-                                 'recnb.lab.table._is_among': ('lab/table.html#_is_among', 'recnb/lab/table.py'),
                                  'recnb.lab.table._latex': ('lab/table.html#_latex', 'recnb/lab/table.py'),
                                  'recnb.lab.table._markdown': ('lab/table.html#_markdown', 'recnb/lab/table.py'),
                                  'recnb.lab.table._one_line': ('lab/table.html#_one_line', 'recnb/lab/table.py'),

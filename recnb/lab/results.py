@@ -28,8 +28,8 @@ from .listing import Names
 
 LEVEL = 0.05
 
-# %% ../../nbs/lab/08_results.ipynb #188e1535
-@dataclass
+# %% ../../nbs/lab/08_results.ipynb #ab94d937
+@dataclass(eq=False)
 class Row:
     "An experiment or, with `baseline`, one of its baselines. `scores` has the means of each of `runs`."
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['FORMATS', 'latex_text', 'markdown_text', 'heading', 'table']
 
-# %% ../../nbs/lab/09_table.ipynb #46d884a8
+# %% ../../nbs/lab/09_table.ipynb #96bca909
 import re
 import sys
 from collections.abc import Callable, Sequence
@@ -17,7 +17,7 @@ import pandas as pd
 
 from ..core.errors import InputError
 from .listing import Names
-from .results import LEVEL, Results, Row
+from .results import LEVEL, Results
 from ..tables.writing import spreadsheet_safe
 
 _LATEX = {
@@ -32,7 +32,7 @@ _LATEX = {
 }
 _HEADINGS = {"hit_rate": "HR", "ndcg": "NDCG", "mrr": "MRR", "mean_rouge": "mean ROUGE", "coverage": "Coverage"}
 
-# %% ../../nbs/lab/09_table.ipynb #bd21df5a
+# %% ../../nbs/lab/09_table.ipynb #8849dc8e
 def _one_line(text: str) -> str:
     return re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", text)
 
@@ -59,14 +59,10 @@ def _cells(results: Results, plus_minus: str, bold: str, mark: str) -> list[list
         for cells, row in zip(rows, results.rows, strict=True):
             mean, deviation = row.mean(metric), row.deviation(metric)
             text = "--" if np.isnan(mean) else f"{mean:.{digits}f}"
-            if _is_among(row, best):
+            if row in best:
                 text = bold % text + mark * is_apart
             cells.append(text if np.isnan(deviation) else f"{text} {plus_minus} {deviation:.{digits}f}")
     return rows
-
-
-def _is_among(row: Row, rows: list[Row]) -> bool:
-    return any(row is other for other in rows)
 
 
 def _caption(results: Results, mark: str) -> str:
@@ -76,7 +72,7 @@ def _caption(results: Results, mark: str) -> str:
         f"over examples separates it from the next at the {LEVEL} level."
     )
 
-# %% ../../nbs/lab/09_table.ipynb #1df2e407
+# %% ../../nbs/lab/09_table.ipynb #9f525242
 def _latex(results: Results) -> str:
     def line(cells: list[str]) -> str:
         return " & ".join(cells) + r" \\"
@@ -119,8 +115,8 @@ def _csv(results: Results) -> str:
         best, is_apart = results.best(metric)
         columns[metric] = [row.mean(metric) for row in results.rows]
         columns[f"{metric} sd"] = [row.deviation(metric) for row in results.rows]
-        columns[f"{metric} best"] = [_is_among(row, best) for row in results.rows]
-        columns[f"{metric} significant"] = [_is_among(row, best) and is_apart for row in results.rows]
+        columns[f"{metric} best"] = [row in best for row in results.rows]
+        columns[f"{metric} significant"] = [row in best and is_apart for row in results.rows]
     return spreadsheet_safe(pd.DataFrame(columns)).to_csv(index=False).rstrip()
 
 
